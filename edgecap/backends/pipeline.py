@@ -13,15 +13,18 @@ from edgecap.errors import FrameError
 from edgecap.frames import Color, Preprocessing
 from edgecap.program.ops import Floats
 from edgecap.search import History
+from edgecap.view import Flaw, flaw
 
 
 class Result(NamedTuple):
     history: History
     timings: dict[str, float]
+    flaw: Flaw | None = None
 
 
 class _Encoded(NamedTuple):
     features: Floats
+    flaw: Flaw | None
     seconds: float
 
 
@@ -33,9 +36,11 @@ class Pipeline:
     Attributes:
         device: The decoder's GPU, if it has one.
         most_images: How many frames are worth giving to `run` together.
+        judges_view: Whether results say what makes a view unclear. The model runs on every frame either way.
     """
 
     most_images = 1
+    judges_view = False
 
     def __init__(self, engine: Engine, encoder: Encoder | None, decoder: Decoder) -> None:
         self.engine, self.encoder, self.decoder = engine, encoder, decoder
@@ -66,15 +71,15 @@ class Pipeline:
             from edgecap.backends.onnx_encoder import OnnxEncoder
 
             self._single_threaded = OnnxEncoder(self.engine.encoder, threads=1)
-        return partial(_encoded, self._single_threaded)
+        return partial(self._encoded, self._single_threaded)
 
     def run(self, frames: Sequence[Any]) -> list[Result]:
         results = []
         for frame in frames:
-            features, encoding = frame if isinstance(frame, _Encoded) else _encoded(self.encoder, frame)
+            features, found, encoding = frame if isinstance(frame, _Encoded) else self._encoded(self.encoder, frame)
             start = time.perf_counter()
             history = self.decoder.decode(features)
-            results.append(Result(history, {"encode": encoding, "decode": time.perf_counter() - start}))
+            results.append(Result(history, {"encode": encoding, "decode": time.perf_counter() - start}, found))
         return results
 
     def prepare_batches(self) -> None:
@@ -86,8 +91,8 @@ class Pipeline:
             self.encoder.close()
         self.decoder.close()
 
-
-def _encoded(encoder: Encoder | None, pixels: Any) -> _Encoded:
-    assert encoder is not None  # or `prepare` would have refused the frame
-    start = time.perf_counter()
-    return _Encoded(encoder.encode(pixels), time.perf_counter() - start)
+    def _encoded(self, encoder: Encoder | None, pixels: Any) -> _Encoded:
+        assert encoder is not None  # or `prepare` would have refused the frame
+        start = time.perf_counter()
+        found = flaw(pixels) if self.judges_view else None  # first, while the pixels are still in the cache
+        return _Encoded(encoder.encode(pixels), found, time.perf_counter() - start)
