@@ -1,11 +1,31 @@
 """A caption: a string that also knows how it was made."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct
+
+from edgecap.methods import Candidate
 from edgecap.search import History, Hypothesis, hypotheses
 from edgecap.vocabulary import Vocabulary
+
+_Coefficient = Annotated[float, Meta(ge=-1e3, le=1e3)]
+
+
+class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
+    """A logistic curve from a caption's mean log-probability a word to the share of it that people would say too."""
+
+    slope: _Coefficient
+    offset: _Coefficient
+
+    def __call__(self, mean: float) -> float:
+        return (1 + math.tanh((self.slope * mean + self.offset) / 2)) / 2
+
+
+def mean_score(hypothesis: Hypothesis) -> float:
+    """For each word, the end included."""
+    return hypothesis.score / (len(hypothesis.words) + hypothesis.finished)
 
 
 class Caption(str):
@@ -13,35 +33,58 @@ class Caption(str):
 
     Attributes:
         score: The log-probability that the model gives it, end token included.
-        confidence: The geometric mean of its words' probabilities, from 0 to 1.
+        confidence: From 0 to 1: how much of it is likely to be right. `docs/api.md` says how that is estimated.
         truncated: Whether the search reached `max_words` before the sentence ended.
+        unclear: "dark", "blank", "noisy" or "blurred" if this sentence says only that the view is unclear; else None.
         alternatives: The other sentences that the search finished, best first.
         timings: The seconds spent in each stage: "preprocess", "encode" and "decode".
     """
 
     score: float
     confidence: float
-    truncated: bool
-    alternatives: tuple["Caption", ...]
     timings: Mapping[str, float]
+    truncated = False
+    unclear: str | None = None
+    alternatives: tuple["Caption", ...] = ()
 
     @classmethod
-    def from_history(cls, history: History, vocabulary: Vocabulary, timings: Mapping[str, float]) -> "Caption":
-        best, *others = (cls._of(each, vocabulary, timings) for each in hypotheses(history, vocabulary.end))
-        best.alternatives = tuple(others)
-        return best
+    def from_history(
+        cls,
+        history: History,
+        vocabulary: Vocabulary,
+        timings: Mapping[str, float],
+        calibration: Calibration | None = None,
+    ) -> "Caption":
+        captions = []
+        for hypothesis in hypotheses(history, vocabulary.end):
+            confidence = (calibration or math.exp)(min(0.0, mean_score(hypothesis)))
+            captions.append(cls._of(vocabulary.sentence(hypothesis.words), hypothesis.score, confidence, timings))
+            captions[-1].truncated = not hypothesis.finished
+        return cls._first(captions)
 
     @classmethod
-    def _of(cls, hypothesis: Hypothesis, vocabulary: Vocabulary, timings: Mapping[str, float]) -> "Caption":
-        words, score, finished = hypothesis
-        caption = cls(vocabulary.sentence(words))
-        caption.score = score
-        caption.confidence = min(1.0, math.exp(score / (len(words) + finished)))
-        caption.truncated = not finished
-        caption.alternatives = ()
-        caption.timings = timings
+    def from_candidates(cls, candidates: Sequence[Candidate], timings: Mapping[str, float]) -> "Caption":
+        return cls._first([cls._of(*candidate, timings) for candidate in candidates])
+
+    @classmethod
+    def of_unclear_view(cls, sentence: str, flaw: str, timings: Mapping[str, float]) -> "Caption":
+        """The sentence is fixed, so its log-probability is 0. It tells nothing of the scene: no confidence."""
+        caption = cls._of(sentence, 0.0, 0.0, timings)
+        caption.unclear = flaw
         return caption
+
+    @classmethod
+    def _of(cls, sentence: str, score: float, confidence: float, timings: Mapping[str, float]) -> "Caption":
+        caption = cls(sentence)
+        caption.score, caption.confidence, caption.timings = score, confidence, timings
+        return caption
+
+    @staticmethod
+    def _first(captions: Sequence["Caption"]) -> "Caption":
+        captions[0].alternatives = tuple(captions[1:])
+        return captions[0]
 
     def as_dict(self) -> dict[str, Any]:
         """What `edgecap caption --json` prints."""
-        return {"caption": str(self), "score": self.score, "confidence": self.confidence, "truncated": self.truncated}
+        names = "score", "confidence", "truncated", "unclear"
+        return {"caption": str(self), **{name: getattr(self, name) for name in names}}

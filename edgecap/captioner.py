@@ -5,12 +5,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from edgecap.backends import Request, open_pipeline
+from edgecap.backends import Choice, Request, open_method_pipeline, open_pipeline
 from edgecap.backends.base import Decoder, Encoder
 from edgecap.backends.features import checked_features, fetched
 from edgecap.backends.gpu import DeviceArray
@@ -18,11 +19,24 @@ from edgecap.backends.gpu.cache import policy
 from edgecap.backends.pipeline import Pipeline, Result
 from edgecap.caption import Caption
 from edgecap.cores import default_threads
-from edgecap.engine import DEFAULT_ENGINE, Engine, embedded_engines, engine_path, load_engine
+from edgecap.engine import (
+    DEFAULT_ENGINE,
+    UNCLEAR,
+    AnyEngine,
+    Engine,
+    embedded_engines,
+    engine_path,
+    load_any_engine,
+    with_weights_from,
+)
 from edgecap.errors import BackendError, SettingError
 from edgecap.frames import Color, Frame
 from edgecap.limits import MAX_THREADS
-from edgecap.search import Search, require_whole
+from edgecap.methods import Candidate, Rules
+from edgecap.search import History, Search, require_whole
+
+if TYPE_CHECKING:
+    from edgecap.explain import Explanation
 
 
 class Captioner:
@@ -39,6 +53,9 @@ class Captioner:
             By default 20, or more for an engine that was trained on longer captions.
         banned: Words that no caption may hold.
         build: Whether "auto" may wait for kernels and TensorRT plans that are not in the cache yet.
+        unclear: What to say of a dark, blank, noisy or blurred frame: a sentence, True for the usual one, or False to
+            describe it like any other. By default, what the engine says.
+        weights: A folder that holds the encoder's weights, for an engine that would download them.
 
     Attributes:
         engine: The loaded engine.
@@ -50,7 +67,7 @@ class Captioner:
 
     def __init__(
         self,
-        engine: str | os.PathLike[str] | Engine = DEFAULT_ENGINE,
+        engine: str | os.PathLike[str] | AnyEngine = DEFAULT_ENGINE,
         *,
         backend: str = "auto",
         device: int = 0,
@@ -60,25 +77,37 @@ class Captioner:
         max_words: int | None = None,
         banned: Iterable[str] = (),
         build: bool = True,
+        unclear: str | bool | None = None,
+        weights: str | os.PathLike[str] | None = None,
     ) -> None:
         require_whole("device", device, 0, 1023)
         if threads is not None:
             require_whole("threads", threads, 1, MAX_THREADS)
-        if not isinstance(engine, str | os.PathLike | Engine):
+        if not isinstance(engine, str | os.PathLike | AnyEngine):
             raise SettingError(f"engine must be a name, a path or an Engine, not {type(engine).__name__}")
         if not isinstance(banned, Iterable):
             raise SettingError(f"banned must be a list of words, not {banned!r}")
+        if not (unclear is None or isinstance(unclear, bool) or (isinstance(unclear, str) and unclear.strip())):
+            raise SettingError(f"unclear must be a sentence, True or False, not {unclear!r}")
+        if not isinstance(weights, str | os.PathLike | None):
+            raise SettingError(f"weights must be a folder's path, not {weights!r}")
         banned = (banned,) if isinstance(banned, str) else tuple(banned)
         rules: dict[str, Any] = {"beam": beam, "min_words": min_words, "max_words": max_words, "banned": banned}
-        self.engine = engine if isinstance(engine, Engine) else load_engine(engine)
-        if not isinstance(engine, Engine) and engine not in embedded_engines():
+        self.engine = engine if isinstance(engine, AnyEngine) else load_any_engine(engine)
+        if not isinstance(engine, AnyEngine) and engine not in embedded_engines():
             engine = engine_path(engine)  # absolute, since a copy may start in another folder
-        self._again = partial(type(self), engine, backend=backend, device=device, threads=threads, build=build, **rules)
+        if weights is not None:
+            self.engine = with_weights_from(self.engine, weights := Path(weights).expanduser().absolute())
+        options = {"backend": backend, "device": device, "threads": threads, "build": build, "unclear": unclear}
+        self._again = partial(type(self), engine, weights=weights, **options, **rules)
 
-        search = Search.of(self.engine.vocabulary, **rules)
-        self._request = Request(self.engine, search, int(device), int(threads or default_threads()))
+        self._threads = int(threads or default_threads())
+        self._unclear = {None: self.engine.unclear, True: self.engine.unclear or UNCLEAR, False: ""}.get(
+            unclear, unclear
+        )
+        self._opener = _opener(self.engine, rules, int(device), self._threads, bool(self._unclear))
         with policy("never") if backend == "auto" and not build else nullcontext():
-            self.backend, pipeline, self.passed_over = open_pipeline(backend, self._request)
+            self.backend, pipeline, self.passed_over = self._opener(backend)
         self.decoder_description = pipeline.decoder.description
         self.encoder_description = pipeline.encoder.description if pipeline.encoder else None
         self._pipeline: Pipeline | None = pipeline  # None once closed, and after a fork
@@ -114,7 +143,7 @@ class Captioner:
         from edgecap.backends.batching import batches
 
         pipeline, captions = self._open(), []
-        for batch in batches(pipeline, frames, color, self._request.threads):
+        for batch in batches(pipeline, frames, color, self._threads):
             with self._turn():
                 results = pipeline.run([each.frame for each in batch])
             captions += [self._caption(result, each.seconds) for result, each in zip(results, batch, strict=True)]
@@ -122,18 +151,30 @@ class Captioner:
 
     def decode(self, features: Any) -> Caption:
         """Caption [regions, width] features: an array on the host or, with a GPU back end, on its GPU."""
-        pipeline, width = self._open(), self.engine.program.features
+        pipeline, width = self._open(), self.engine.width
         features = checked_features(features, width, pipeline.device)
         with self._turn():
             start = time.perf_counter()
             try:
-                history = pipeline.decoder.decode(features)
+                said = pipeline.decoder.decode(features)
             except BackendError:
                 if isinstance(features, DeviceArray):  # perhaps they are the cause, and only now is it worth a look
                     checked_features(fetched(features, pipeline.device), width, None)
                 raise
             timings = {"decode": time.perf_counter() - start}
-        return Caption.from_history(history, self.engine.vocabulary, timings)
+        return self._said(said, timings)
+
+    def explain(self, frame: Frame | Any, color: Color = "rgb") -> "Explanation":
+        """Caption a frame, and show where the decoder looked for each word."""
+        from edgecap.explain import explain
+
+        return explain(self, frame, color)
+
+    def stream(self, source: Any, **options: Any) -> Iterator[Any]:
+        """Caption the frames of a source as they come."""
+        from edgecap.stream import stream
+
+        return stream(self, source, **options)
 
     def close(self) -> None:
         """Free the threads and the device, after any call that is under way. Closing twice is harmless."""
@@ -152,7 +193,16 @@ class Captioner:
         return self._again, ()
 
     def _caption(self, result: Result, preparing: float) -> Caption:
-        return Caption.from_history(result.history, self.engine.vocabulary, {"preprocess": preparing} | result.timings)
+        timings = {"preprocess": preparing} | result.timings
+        if result.flaw:
+            return Caption.of_unclear_view(str(self._unclear), result.flaw, timings)
+        return self._said(result.history, timings)
+
+    def _said(self, said: History | list[Candidate], timings: dict[str, float]) -> Caption:
+        if isinstance(said, list):
+            return Caption.from_candidates(said, timings)
+        assert isinstance(self.engine, Engine)
+        return Caption.from_history(said, self.engine.vocabulary, timings, self.engine.calibration)
 
     def _open(self) -> Pipeline:
         if (pipeline := self._pipeline) is not None:
@@ -160,7 +210,7 @@ class Captioner:
         with self._turn():  # which refuses if closed. Otherwise this is the child of a fork
             if self.backend != "cpu":
                 raise BackendError("a GPU's Captioner cannot be used after a fork: start processes with `spawn`")
-            self._pipeline = self._pipeline or open_pipeline("cpu", self._request).pipeline
+            self._pipeline = self._pipeline or self._opener("cpu").pipeline
             return self._pipeline
 
     @contextmanager
@@ -169,6 +219,23 @@ class Captioner:
             if self._closed:
                 raise BackendError("this Captioner is closed")
             yield
+
+
+def _opener(
+    engine: AnyEngine, rules: dict[str, Any], device: int, threads: int, judges_view: bool
+) -> Callable[[str], Choice]:
+    """What opens a back end by name, now and again after a fork."""
+    if isinstance(engine, Engine):
+        choose = partial(open_pipeline, request=Request(engine, Search.of(engine.vocabulary, **rules), device, threads))
+    else:
+        choose = partial(open_method_pipeline, engine=engine, rules=Rules.of(**rules), device=device, threads=threads)
+
+    def opened(backend: str) -> Choice:
+        choice = choose(backend)
+        choice.pipeline.judges_view = judges_view
+        return choice
+
+    return opened
 
 
 _alive: weakref.WeakSet[Captioner] = weakref.WeakSet()

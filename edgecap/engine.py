@@ -1,30 +1,29 @@
-"""The engine file: everything needed to caption, in one safetensors file. `docs/engines.md` gives the layout."""
+"""An engine: everything needed to caption, in one file."""
 
-import hashlib
 import os
-import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-import safetensors.numpy
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
+from edgecap.caption import Calibration
+from edgecap.engine_file import digest, read_tensors, write_tensors
 from edgecap.errors import EdgecapError, EngineError
-from edgecap.files import replacing
 from edgecap.frames import Preprocessing
-from edgecap.limits import MAX_ENGINE_BYTES, MAX_REGIONS, MAX_WORDS
+from edgecap.hub import HubWeights
+from edgecap.limits import MAX_REGIONS, MAX_WORDS
+from edgecap.methods import Method, method_named
 from edgecap.program.ops import Floats, Program, Weight
 from edgecap.program.shapes import shapes_of
 from edgecap.vocabulary import Vocabulary
 
-FORMAT = 1
 DEFAULT_ENGINE = "nano"
+UNCLEAR = "the view is unclear"
 _EMBEDDED = Path(__file__).parent / "engines"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -44,6 +43,7 @@ class EncoderSpec(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     preprocessing: Preprocessing
     regions: Annotated[int, Meta(ge=1, le=MAX_REGIONS)]
+    hub: HubWeights | None = None  # where the graph's missing weights are
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,11 @@ class EncoderGraph:
     spec: EncoderSpec
     onnx: bytes
     check: Floats  # [width]: the mean region that PyTorch gave for `check_picture`
+    folder: Path | None = None  # which holds the weights of `spec.hub` on this machine, in place of the hub's cache
+
+    def missing_weights(self) -> dict[str, np.ndarray]:
+        """The initialisers that `onnx` marks as external, by name."""
+        return self.spec.hub.read(self.folder) if self.spec.hub else {}
 
 
 def check_picture(side: int) -> NDArray[np.uint8]:
@@ -80,10 +85,56 @@ class Header(Struct, frozen=True, forbid_unknown_fields=True):
     program: Program  # without its weights
     encoder: EncoderSpec | None
     card: Card
+    unclear: str = ""
+    calibration: Calibration | None = None
+
+
+class MethodHeader(Struct, frozen=True, forbid_unknown_fields=True):
+    method: str
+    settings: dict[str, Any]
+    encoder: EncoderSpec
+    card: Card
+    unclear: str
+
+
+class _Stored:
+    """What both kinds of engine share."""
+
+    encoder: EncoderGraph | None
+    unclear: str
+
+    def __post_init__(self) -> None:
+        if not self.unclear.isprintable():
+            raise EngineError("the sentence for an unclear view holds a control character")
+
+    @cached_property
+    def checksum(self) -> str:
+        """The SHA-256 of the whole content, and so a key for whatever is built from it."""
+        return digest(self._tensors()).hex()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file in one step, in place of any that is there."""
+        write_tensors(self._tensors(), path)
+
+    @cached_property
+    def _header(self) -> bytes:
+        return msgspec.json.encode(self._described())
+
+    def _tensors(self) -> dict[str, np.ndarray]:
+        tensors = {"header": np.frombuffer(self._header, np.uint8), **self._arrays()}
+        if self.encoder:
+            tensors |= {"encoder/onnx": np.frombuffer(self.encoder.onnx, np.uint8), "encoder/check": self.encoder.check}
+        return {name: np.asarray(array, order="C") for name, array in tensors.items()}
+
+    def _described(self) -> Struct:
+        raise NotImplementedError
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class Engine:
+class Engine(_Stored):
     """A captioner's model. One that exists is valid: native code may trust its shapes."""
 
     architecture: str
@@ -94,8 +145,11 @@ class Engine:
     encoder: EncoderGraph | None  # None: the model takes features only
     check: Check
     card: Card
+    unclear: str = ""  # what to say of a dark, blank, noisy or blurred frame; empty to describe it like any other
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         program, check = self.program, self.check
         if shapes_of(program)[program.logits].width != len(self.vocabulary):
             raise EngineError("the vocabulary and the output layer differ in size")
@@ -111,41 +165,51 @@ class Engine:
         ):
             raise EngineError("the check does not fit the model")
 
-    @cached_property
-    def checksum(self) -> str:
-        """The SHA-256 of the whole content, and so a key for whatever is built from it."""
-        return _digest(self._tensors()).hex()
+    @property
+    def width(self) -> int:
+        """Of a region."""
+        return self.program.features
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the file in one step, in place of any that is there."""
-        tensors = self._tensors()
-        tensors["checksum"] = np.frombuffer(_digest(tensors), np.uint8)
-        content = safetensors.numpy.save(tensors, {"edgecap": str(FORMAT)})
-        if len(content) > MAX_ENGINE_BYTES:
-            raise EngineError(f"the engine would be over the limit of {MAX_ENGINE_BYTES >> 30} GiB")
-        try:
-            with replacing(Path(path)) as temporary:
-                temporary.write_bytes(content)
-        except OSError as error:
-            raise EngineError(f"cannot write {os.fspath(path)!r}: {error.strerror}") from error
-
-    @cached_property
-    def _header(self) -> bytes:
+    def _described(self) -> Header:
         listing = msgspec.structs.replace(self.program, weights={})
-        spec = self.encoder.spec if self.encoder else None
-        header = Header(self.architecture, self.settings, self.precision, self.vocabulary, listing, spec, self.card)
-        return msgspec.json.encode(header)
+        model = self.architecture, self.settings, self.precision, self.vocabulary, listing
+        return Header(*model, self.encoder.spec if self.encoder else None, self.card, self.unclear, self.calibration)
 
-    def _tensors(self) -> dict[str, np.ndarray]:
-        tensors: dict[str, np.ndarray] = {"header": np.frombuffer(self._header, np.uint8)}
-        tensors |= {f"check/{name}": array for name, array in vars(self.check).items()}
-        if self.encoder:
-            tensors |= {"encoder/onnx": np.frombuffer(self.encoder.onnx, np.uint8), "encoder/check": self.encoder.check}
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {f"check/{name}": array for name, array in vars(self.check).items()}
         for name, weight in self.program.weights.items():
-            tensors[f"weight/{name}"] = weight.values
+            arrays[f"weight/{name}"] = weight.values
             if weight.scale is not None:
-                tensors[f"scale/{name}"] = weight.scale
-        return {name: np.asarray(array, order="C") for name, array in tensors.items()}
+                arrays[f"scale/{name}"] = weight.scale
+        return arrays
+
+
+@dataclass(frozen=True, eq=False)
+class MethodEngine(_Stored):
+    """An engine that has retrieval or templates in place of a decoder."""
+
+    method: Method
+    encoder: EncoderGraph
+    card: Card
+    unclear: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _holds(self.encoder.check, np.float32, (self.encoder.check.size,)):
+            raise EngineError("the check does not fit the encoder")
+
+    @property
+    def width(self) -> int:
+        return len(self.encoder.check)
+
+    def _described(self) -> MethodHeader:
+        return MethodHeader(self.method.name, self.method.settings, self.encoder.spec, self.card, self.unclear)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {f"method/{name}": array for name, array in self.method.arrays.items()}
+
+
+AnyEngine = Engine | MethodEngine
 
 
 def require_finite(program: Program, precision: Precision) -> None:
@@ -166,9 +230,21 @@ def embedded_engines() -> list[str]:
 
 
 def load_engine(engine: str | os.PathLike[str]) -> Engine:
+    """As `load_any_engine`, for a caller that needs a decoder."""
+    loaded = load_any_engine(engine)
+    if isinstance(loaded, MethodEngine):
+        raise EngineError(f"this needs an engine with a decoder, and {os.fspath(engine)!r} uses {loaded.method.name}")
+    return loaded
+
+
+def load_any_engine(engine: str | os.PathLike[str]) -> AnyEngine:
     """Read and validate an engine, given its path or an embedded engine's name."""
     try:
-        return _assemble(_read_tensors(engine_path(engine)))
+        tensors = read_tensors(engine_path(engine))
+        loaded = _decoder_engine(tensors) if "check/words" in tensors else _method_engine(tensors)
+        # Run folders keep the checksum and a copy, so neither may depend on how a later release writes the header.
+        vars(loaded).update(checksum=tensors["checksum"].tobytes().hex(), _header=tensors["header"].tobytes())
+        return loaded
     except FileNotFoundError:
         problem = f"no such file (the embedded engines are: {', '.join(embedded_engines())})"
     except OSError as error:
@@ -180,58 +256,41 @@ def load_engine(engine: str | os.PathLike[str]) -> Engine:
     raise EngineError(f"cannot load the engine {os.fspath(engine)!r}: {problem}")
 
 
-def _read_tensors(path: Path) -> dict[str, np.ndarray]:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise EngineError("it is not a file (`edgecap export` makes an engine from a run folder)")
-    if status.st_size > MAX_ENGINE_BYTES:
-        raise EngineError(f"it is over the limit of {MAX_ENGINE_BYTES >> 30} GiB")
-    with path.open("rb") as file:
-        if b'"edgecap"' not in file.read(64):  # safetensors puts the metadata first
-            remedy = " (`edgecap export` makes one from a checkpoint)" if path.suffix == ".safetensors" else ""
-            raise EngineError(f"it is not an edgecap engine{remedy}")
-    try:
-        with safe_open(path, "np") as stored:
-            version = (stored.metadata() or {}).get("edgecap")
-            if version != str(FORMAT):
-                raise EngineError(f"it has format {version!r}, and this edgecap reads format {FORMAT}; upgrade edgecap")
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 (not iterable)
-    except (SafetensorError, TypeError, AttributeError) as error:  # the last two: a type that NumPy lacks
-        raise EngineError(f"it is cut off or damaged ({error})") from None
-    if tensors["checksum"].tobytes() != _digest(tensors):
-        raise EngineError("it is damaged (its checksum does not match)")
-    return tensors
+def with_weights_from(engine: AnyEngine, folder: Path) -> AnyEngine:
+    """The same engine, reading its encoder's hub weights from `folder`."""
+    return engine if engine.encoder is None else replace(engine, encoder=replace(engine.encoder, folder=folder))
 
 
-def _assemble(tensors: dict[str, np.ndarray]) -> Engine:
+def _decoder_engine(tensors: dict[str, np.ndarray]) -> Engine:
     header = msgspec.json.decode(tensors["header"].tobytes(), type=Header)
-    names = [key.removeprefix("weight/") for key in tensors if key.startswith("weight/")]
-    weights = {name: Weight(tensors[f"weight/{name}"], tensors.get(f"scale/{name}")) for name in names}
-    encoder = None
-    if header.encoder is not None:
-        encoder = EncoderGraph(header.encoder, tensors["encoder/onnx"].tobytes(), tensors["encoder/check"])
-    engine = Engine(
+    weights = {name: Weight(array, tensors.get(f"scale/{name}")) for name, array in _under("weight/", tensors).items()}
+    return Engine(
         header.architecture,
         header.settings,
         header.precision,
         header.vocabulary,
         msgspec.structs.replace(header.program, weights=weights),
-        encoder,
+        None if header.encoder is None else _encoder(header.encoder, tensors),
         Check(tensors["check/features"], tensors["check/words"], tensors["check/scores"]),
         header.card,
+        header.unclear,
+        header.calibration,
     )
-    # Run folders keep the checksum and a copy, so neither may depend on how a later release would write the header.
-    vars(engine).update(checksum=tensors["checksum"].tobytes().hex(), _header=tensors["header"].tobytes())
-    return engine
 
 
-def _digest(tensors: dict[str, np.ndarray]) -> bytes:
-    digest = hashlib.sha256()
-    for name in sorted(tensors.keys() - {"checksum"}):
-        array = tensors[name]
-        digest.update(f"{name} {array.dtype.str} {list(array.shape)}\n".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
-    return digest.digest()
+def _method_engine(tensors: dict[str, np.ndarray]) -> MethodEngine:
+    header = msgspec.json.decode(tensors["header"].tobytes(), type=MethodHeader)
+    encoder = _encoder(header.encoder, tensors)
+    method = method_named(header.method)(header.settings, _under("method/", tensors), encoder.check.size)
+    return MethodEngine(method, encoder, header.card, header.unclear)
+
+
+def _encoder(spec: EncoderSpec, tensors: dict[str, np.ndarray]) -> EncoderGraph:
+    return EncoderGraph(spec, tensors["encoder/onnx"].tobytes(), tensors["encoder/check"])
+
+
+def _under(prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}
 
 
 def _finite(array: np.ndarray) -> bool:

@@ -10,3 +10,4 @@ MAX_ENGINE_BYTES = 2 << 30
 MAX_OPS = 512
 MAX_WORKING_FLOATS = 1 << 26  # all values of a program together, at the most regions and beams
 MAX_THREADS = 64
+MAX_NEIGHBOURS = 100  # photos whose captions a retrieval engine compares

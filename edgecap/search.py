@@ -10,7 +10,7 @@
 - NaN among the log-probabilities of an unfinished sequence is an error.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class Search:
         require_whole("min_words", min_words, 0, max_words)
         numbers = {vocabulary.pad, vocabulary.start, vocabulary.unknown}
         for entry in [banned] if isinstance(banned, str) else banned:
-            numbers.update(_banned_numbers(entry, vocabulary))
+            numbers.update(vocabulary.encode(banned_words(entry, vocabulary.numbers)))
         numbers.discard(vocabulary.end)
         if len(vocabulary) - len(numbers) < 3:
             raise SettingError("a caption needs at least two words that are not banned")
@@ -59,12 +59,12 @@ class Search:
         return cls(*sizes, vocabulary.start, vocabulary.end, tuple(sorted(numbers)), vocabulary.repeats)
 
 
-def _banned_numbers(entry: str, vocabulary: Vocabulary) -> list[int]:
+def banned_words(entry: str, known: Container[str] = ()) -> tuple[str, str]:
     """The word, and its possessive: to ban "man" and then say "a man's hat" would defeat the ban."""
-    words = [entry] if isinstance(entry, str) and entry in vocabulary.numbers else tokenise(str(entry))
+    words = [entry] if isinstance(entry, str) and entry in known else tokenise(str(entry))
     if not isinstance(entry, str) or len(words) != 1:
         raise SettingError(f"banned takes single words, not {entry!r}")
-    return vocabulary.encode([words[0], f"{words[0]}'s"])
+    return words[0], f"{words[0]}'s"
 
 
 def require_whole(name: str, value: object, least: int, most: int) -> None:

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edgecap
-from edgecap import engine as engine_module
 from edgecap.engine import load_engine
+from edgecap.engine_file import digest
 from edgecap.errors import BackendError, EngineError
 from edgecap.export import export
 from support.models import random_features, sharp_model
@@ -41,7 +41,7 @@ def rewrite(source, target, edit, version="1"):
     header = json.loads(tensors["header"].tobytes())
     edit(header, tensors)
     tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    tensors["checksum"] = np.frombuffer(engine_module._digest(tensors), np.uint8)
+    tensors["checksum"] = np.frombuffer(digest(tensors), np.uint8)
     safetensors.numpy.save_file(tensors, target, {"edgecap": version})
     return target
 
@@ -110,7 +110,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(stored, tmp_path):
-    assert "upgrade edgecap" in refusal(rewrite(stored, tmp_path / "later", lambda *_: None, version="2"))
+    assert "upgrade edgecap" in refusal(rewrite(stored, tmp_path / "later", lambda *_: None, version="3"))
 
 
 @settings(max_examples=200)

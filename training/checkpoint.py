@@ -19,7 +19,7 @@ from edgecap.engine import Card, EncoderGraph, Engine, load_engine
 from edgecap.errors import DataError, EdgecapError, TrainingError
 from edgecap.files import replacing
 from edgecap.training.config import Config
-from edgecap.training.encoders import Encoder
+from edgecap.training.encoders import Encoder, create_encoder
 from edgecap.training.fingerprint import Fingerprint
 from edgecap.training.models import create_model
 from edgecap.training.models.base import Decoder, weights_by_name
@@ -105,7 +105,7 @@ class RunFolder:
         """`run.json` comes first and marks the folder as a run. What follows can be made again after a kill."""
         self.write("run.json", msgspec.json.encode(setup))
         self.write("config.toml", msgspec.toml.encode(setup.config))
-        if encoder is not None and not (self.path / "encoder.safetensors").exists():
+        if encoder is not None and encoder.spec.hub is None and not self.has("encoder"):
             if description := encoder.description():
                 self.write("encoder/config.json", description)
             self.write_tensors("encoder", encoder.state_dict())
@@ -127,8 +127,9 @@ class RunFolder:
     def read_encoder(self, config: Config) -> Encoder:
         """The encoder as the run found it. A checkpoint adds only the weights that were tuned."""
         described = self.path / "encoder"
-        encoder = Encoder(config.encoder, download=False, described_in=described if described.is_dir() else None)
-        restore(encoder.state_dict(), self.read_tensors("encoder")[0])
+        encoder = create_encoder(config.encoder, download=False, described_in=described if described.is_dir() else None)
+        if encoder.spec.hub is None:
+            restore(encoder.state_dict(), self.read_tensors("encoder")[0])
         return encoder
 
     def has(self, name: str) -> bool:

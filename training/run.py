@@ -15,7 +15,7 @@ from edgecap.errors import DataError, SettingError, TrainingError
 from edgecap.training.checkpoint import Epoch, RunFolder, Setup, Source
 from edgecap.training.config import Config, read_settings
 from edgecap.training.datasets import Dataset, Photo, load_dataset, require_readable
-from edgecap.training.encoders import Encoder
+from edgecap.training.encoders import Encoder, create_encoder
 from edgecap.training.features import Pixels, Store, photo_digests
 from edgecap.training.fingerprint import describe_change, fingerprint
 from edgecap.training.loop import Data, Trainer
@@ -141,7 +141,7 @@ def _encoder(config: Config, engine: Engine | None, folder: RunFolder) -> Encode
     if folder.has("encoder"):
         return folder.read_encoder(config)
     torch.manual_seed(config.seed)  # for one that is not pretrained
-    return Encoder(config.encoder)
+    return create_encoder(config.encoder)
 
 
 def _decoder(config: Config, engine: Engine | None, training: Sequence[Photo], width: int) -> Decoder:
@@ -162,9 +162,8 @@ def _card(config: Config, dataset: Dataset, encoder: Encoder | EncoderGraph | No
     if engine is not None:
         data.append(engine.card.data and f"Fine-tuned from an engine trained on: {engine.card.data}")
         terms.append(engine.card.terms)
-    elif isinstance(encoder, Encoder) and config.encoder.pretrained:
-        licence = encoder.model.pretrained_cfg.get("license") or "not stated"
-        terms.append(f"The encoder derives from timm's {encoder.spec.name} (licence: {licence}).")
+    elif isinstance(encoder, Encoder):
+        terms.append(encoder.terms)
     scored_on = f"{dataset.name}, validation split, which chose the checkpoint; beam {config.beam}, PyTorch fp32"
     return replace(
         config.card, data="; ".join(filter(None, data)), terms=" ".join(filter(None, terms)), scored_on=scored_on

@@ -8,18 +8,22 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from edgecap.backends.base import CapturableDecoder, Decoder
+from edgecap.backends.base import CapturableDecoder, Decoder, Encoder
 from edgecap.backends.check import check_decoder, check_features
 from edgecap.backends.gpu import Device
 from edgecap.backends.gpu.cache import NotBuiltError
 from edgecap.backends.pipeline import Pipeline
-from edgecap.engine import EncoderGraph, Engine, check_picture
+from edgecap.engine import EncoderGraph, Engine, MethodEngine, check_picture
 from edgecap.errors import BackendError, EdgecapError, MissingExtraError, SettingError
+from edgecap.methods import Rules
 from edgecap.search import Search
+
+if TYPE_CHECKING:
+    from edgecap.backends.tensorrt.encoder import TensorRtEncoder
 
 _log = logging.getLogger("edgecap")
 
@@ -83,8 +87,7 @@ BACKENDS: dict[str, Callable[[Request], Decoder]] = {
 
 def open_pipeline(backend: str, request: Request) -> Choice:
     """The back end of that name or, for "auto", the fastest that works. All of it has passed the engine's check."""
-    if not isinstance(backend, str) or backend not in ("auto", *BACKENDS):
-        raise SettingError(f"backend must be one of auto, {', '.join(BACKENDS)}, not {backend!r}")
+    _require_known(backend)
     passed: dict[str, EdgecapError] = {}
     name, decoder = _first_decoder(list(BACKENDS) if backend == "auto" else [backend], request, passed)
     with ExitStack() as on_failure:
@@ -92,10 +95,39 @@ def open_pipeline(backend: str, request: Request) -> Choice:
         pipeline = None
         if (graph := request.engine.encoder) is not None and name != "cpu":
             pipeline = _graph_pipeline(graph, cast(CapturableDecoder, decoder), request, passed, backend == "auto")
-        pipeline = pipeline or _staged_pipeline(decoder, request)
+        pipeline = pipeline or Pipeline(request.engine, graph and _cpu_encoder(graph, request.threads), decoder)
         on_failure.pop_all()
-    _report(passed, request)
-    return Choice(name, pipeline, {name: str(error) for name, error in passed.items()})
+    return _choice(name, pipeline, passed, request.device)
+
+
+def open_method_pipeline(backend: str, engine: MethodEngine, rules: Rules, device: int, threads: int) -> Choice:
+    """As `open_pipeline`. With no decoder to run, the back end is that of the encoder: "tensorrt" or "cpu"."""
+    from edgecap.backends.method_pipeline import MethodPipeline
+
+    _require_known(backend)
+    if backend not in ("auto", "tensorrt", "cpu"):
+        raise BackendError(f"{backend} runs decoders, and {engine.method.name} has none; use tensorrt, cpu or auto")
+    passed: dict[str, EdgecapError] = {}
+    for half in [] if backend == "cpu" else [True, False]:
+        try:
+            gpu = Device(device)
+            encoder = _tensorrt_encoder(engine.encoder, half, gpu)
+            return _choice("tensorrt", MethodPipeline(engine, encoder, rules, gpu), passed, device)
+        except (BackendError, MissingExtraError) as error:
+            if not half and backend != "auto":
+                raise
+            passed["TensorRT fp16 encoder" if half else "TensorRT encoder"] = _bare(error)
+    return _choice("cpu", MethodPipeline(engine, _cpu_encoder(engine.encoder, threads), rules, None), passed, device)
+
+
+def _require_known(backend: str) -> None:
+    if not isinstance(backend, str) or backend not in ("auto", *BACKENDS):
+        raise SettingError(f"backend must be one of auto, {', '.join(BACKENDS)}, not {backend!r}")
+
+
+def _choice(backend: str, pipeline: Pipeline, passed: dict[str, EdgecapError], device: int) -> Choice:
+    _report(passed, device)
+    return Choice(backend, pipeline, {name: str(error) for name, error in passed.items()})
 
 
 def _first_decoder(names: list[str], request: Request, passed: dict[str, EdgecapError]) -> tuple[str, Decoder]:
@@ -122,7 +154,6 @@ def _graph_pipeline(
     """The encoder in TensorRT: in fp16 if the engine allows it and it passes the check, or else in float32."""
     from edgecap.backends.gpu import nvrtc
     from edgecap.backends.graph_pipeline import GraphPipeline
-    from edgecap.backends.tensorrt.encoder import TensorRtEncoder
     from edgecap.backends.tensorrt.library import library
 
     try:
@@ -131,13 +162,10 @@ def _graph_pipeline(
     except (BackendError, MissingExtraError) as error:
         passed["TensorRT encoder"] = _bare(error)
         return None
-    picture = check_picture(graph.spec.preprocessing.side)
     for half in [False] if request.engine.precision == "fp32" else [True, False]:
         try:
             with ExitStack() as on_failure:
-                encoder = on_failure.enter_context(closing(TensorRtEncoder(graph, half, decoder.device)))
-                largest = np.broadcast_to(picture, (encoder.most_images, *picture.shape))
-                check_features(encoder.encode_batch(largest), graph, encoder.description)
+                encoder = on_failure.enter_context(closing(_tensorrt_encoder(graph, half, decoder.device)))
                 pipeline = GraphPipeline(request.engine, encoder, decoder)
                 on_failure.pop_all()
                 return pipeline
@@ -149,16 +177,26 @@ def _graph_pipeline(
     return None
 
 
-def _staged_pipeline(decoder: Decoder, request: Request) -> Pipeline:
-    if (graph := request.engine.encoder) is None:
-        return Pipeline(request.engine, None, decoder)
+def _tensorrt_encoder(graph: EncoderGraph, half: bool, device: Device) -> "TensorRtEncoder":
+    from edgecap.backends.tensorrt.encoder import TensorRtEncoder
+
+    picture = check_picture(graph.spec.preprocessing.side)
+    with ExitStack() as on_failure:
+        encoder = on_failure.enter_context(closing(TensorRtEncoder(graph, half, device)))
+        largest = np.broadcast_to(picture, (encoder.most_images, *picture.shape))
+        check_features(encoder.encode_batch(largest), graph, encoder.description)
+        on_failure.pop_all()
+    return encoder
+
+
+def _cpu_encoder(graph: EncoderGraph, threads: int) -> Encoder:
     from edgecap.backends.onnx_encoder import OnnxEncoder
 
     with ExitStack() as on_failure:
-        encoder = on_failure.enter_context(closing(OnnxEncoder(graph, request.threads)))
+        encoder = on_failure.enter_context(closing(OnnxEncoder(graph, threads)))
         check_features(encoder.encode(check_picture(graph.spec.preprocessing.side))[None], graph, encoder.description)
         on_failure.pop_all()
-    return Pipeline(request.engine, encoder, decoder)
+    return encoder
 
 
 def _bare(error: EdgecapError) -> EdgecapError:
@@ -166,12 +204,12 @@ def _bare(error: EdgecapError) -> EdgecapError:
     return type(error)(str(error))
 
 
-def _report(passed: dict[str, EdgecapError], request: Request) -> None:
+def _report(passed: dict[str, EdgecapError], device: int) -> None:
     """Say what failed, once for each reason. To have no GPU, or no extra for it, is not a failure."""
     failures: dict[str, list[str]] = {}
     for name, error in passed.items():
         absent = isinstance(error, MissingExtraError) or str(error).startswith("no NVIDIA")
-        if not isinstance(error, NotBuiltError) and not (absent and request.device == 0):
+        if not isinstance(error, NotBuiltError) and not (absent and device == 0):
             failures.setdefault(str(error), []).append(name)
     for reason, names in failures.items():
         _log.warning("passing over %s: %s", ", ".join(names), reason)

@@ -23,7 +23,12 @@ class OnnxEncoder:
         options.log_severity_level = 4  # failures reach the caller as exceptions
         # Spinning on after a run would take the cores from the decoder, and burn power between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        weights = graph.missing_weights()
+        # ONNX Runtime may keep pointing at these for as long as the session lives.
+        self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(values) for values in weights.values()]
         try:
+            if weights:
+                options.add_external_initializers(list(weights), self._weights)
             self._session = onnxruntime.InferenceSession(
                 graph.onnx, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
@@ -38,7 +43,7 @@ class OnnxEncoder:
             raise _failure(error) from error
 
     def close(self) -> None:
-        self._session = None
+        self._session, self._weights = None, []
 
 
 def _failure(error: Exception) -> BackendError:

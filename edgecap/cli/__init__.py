@@ -15,12 +15,16 @@ import edgecap
 from edgecap.errors import EdgecapError
 
 COMMANDS = {
-    "caption": "caption photos",
+    "caption": "caption photos, folders, videos and cameras",
     "train": "train a captioner on a data set",
     "export": "turn a training run into an engine file",
     "evaluate": "score an engine, a run or a file of predictions on a data set",
     "build": "compile an engine for this GPU ahead of time, into the cache",
     "benchmark": "measure latency, throughput, memory and power on this machine",
+    "explain": "draw where the decoder looked for each word of a caption",
+    "make": "make a retrieval or template engine",
+    "distil": "train a small encoder to imitate a large one",
+    "label": "caption unlabelled photos with an engine, as a data set to train on",
     "info": "describe an engine, and the back ends that work here",
 }
 

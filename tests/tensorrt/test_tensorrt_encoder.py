@@ -19,7 +19,7 @@ from edgecap.errors import BackendError
 from edgecap.export.encoder import export_encoder
 from edgecap.frames import Preprocessing
 from edgecap.training.config import EncoderConfig
-from edgecap.training.encoders import Encoder
+from edgecap.training.encoders import create_encoder
 from support.cuda_shim import emulated_gpu
 from support.engines import random_frame, tiny_engine
 from support.tensorrt_host import installed, tensorrt_gpu
@@ -41,7 +41,7 @@ def spoil_features(when):
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_vit", "test_convnext"])
 def test_fp16_graphs_are_strongly_typed_and_agree_with_pytorch(name):
-    graph = export_encoder(Encoder(EncoderConfig(name=name, pretrained=False, side=32, grid=1)), "fp16")
+    graph = export_encoder(create_encoder(EncoderConfig(name=name, pretrained=False, side=32, grid=1)), "fp16")
     halved = retyped(graph.onnx, half=True)
     onnx.checker.check_model(halved, full_check=True)
     typed = onnx.shape_inference.infer_shapes(onnx.load_from_string(halved)).graph

@@ -10,12 +10,12 @@ from edgecap.errors import EngineError, SettingError
 from edgecap.export import encoder as exporting
 from edgecap.export.encoder import export_encoder
 from edgecap.training.config import EncoderConfig
-from edgecap.training.encoders import Encoder
+from edgecap.training.encoders import create_encoder
 
 
 def make(name, **settings):
     torch.manual_seed(0)
-    encoder = Encoder(EncoderConfig(**{"name": name, "pretrained": False, "side": 96} | settings))
+    encoder = create_encoder(EncoderConfig(**{"name": name, "pretrained": False, "side": 96} | settings))
     for layer in encoder.modules():  # fresh batch norms do nothing, so folding them wrongly would pass
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.running_mean.normal_(0, 0.1)

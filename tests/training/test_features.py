@@ -10,7 +10,7 @@ from PIL import Image
 from edgecap.errors import TrainingError
 from edgecap.frames import Preprocessing
 from edgecap.training.config import make_config
-from edgecap.training.encoders import Encoder
+from edgecap.training.encoders import create_encoder
 from edgecap.training.features import FeatureCache, Pixels, photo_digests
 from edgecap.training.workers import Workers
 from support.training import tiny, walls
@@ -31,7 +31,7 @@ def pixels_of(photos, side=64):
 def fill(photos, seed=0, **settings):
     """Fill a cache, check it against its encoder, and say how many photos were encoded for it."""
     torch.manual_seed(seed)
-    encoder = Encoder(make_config(tiny(encoder=settings)).encoder)
+    encoder = create_encoder(make_config(tiny(encoder=settings)).encoder)
     pixels, encoded = pixels_of(photos, encoder.config.side), []
     hook = encoder.register_forward_hook(lambda _, __, features: encoded.extend(features))
     cache = FeatureCache(encoder, pixels)

@@ -36,11 +36,11 @@ class TensorRtEncoder:
         profiles = [(Sizes(1, 1, 1),), (Sizes(2, most, most),)][: 1 + (most > 1)]
 
         def make_onnx() -> bytes:
-            from edgecap.backends.tensorrt.precision import retyped
+            from edgecap.backends.tensorrt.precision import retyped, whole
 
-            return retyped(graph.onnx, half)
+            return retyped(whole(graph), half)
 
-        content = hashlib.sha256(graph.onnx).hexdigest(), precision
+        content = hashlib.sha256(graph.onnx + repr(graph.spec.hub).encode()).hexdigest(), precision
         self._network = Network(f"the {precision} encoder", content, make_onnx, profiles, device)
 
     def bind(self, images: int, stream: Stream) -> Binding:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgecap.backends.tensorrt.precision import retyped
+from edgecap.backends.tensorrt.precision import retyped, whole
 from edgecap.backends.tensorrt.search import whole_model
 from edgecap.backends.tensorrt.writer import Writer, onnx
 from edgecap.engine import Engine
@@ -29,9 +29,9 @@ def write_onnx(engine: Engine, folder: Path, force: bool = False, search: Search
     contents = ["".join(f"{word}\n" for word in engine.vocabulary.words).encode(), decoder.SerializeToString()]
     if engine.encoder is not None:
         # In float32, which is always right: no check runs where these files go.
-        encoder = retyped(engine.encoder.onnx, half=False)
-        whole = _joined(onnx.load_from_string(encoder), decoder, engine.encoder.spec.preprocessing.side)
-        contents += [encoder, whole.SerializeToString()]
+        encoder = retyped(whole(engine.encoder), half=False)
+        joined = _joined(onnx.load_from_string(encoder), decoder, engine.encoder.spec.preprocessing.side)
+        contents += [encoder, joined.SerializeToString()]
     paths = [folder / name for name in NAMES]
     try:
         for path, content in zip(paths, contents, strict=False):
@@ -62,10 +62,10 @@ def _joined(encoder: onnx.ModelProto, decoder: onnx.ModelProto, side: int) -> on
     ]
     nodes = [node for part in parts for node in part.node]  # the encoder begins with a cast, which takes floats too
     weights = [weight for part in parts for weight in part.initializer]
-    whole = onnx.ModelProto()
-    whole.CopyFrom(front)
-    whole.graph.CopyFrom(onnx.helper.make_graph(nodes, "captioner", front.graph.input, decoder.graph.output, weights))
-    return whole
+    model = onnx.ModelProto()
+    model.CopyFrom(front)
+    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "captioner", front.graph.input, decoder.graph.output, weights))
+    return model
 
 
 def _apart(model: onnx.ModelProto, prefix: str, shared: Sequence[str]) -> onnx.GraphProto:

@@ -1,8 +1,12 @@
 """Rewriting an encoder's float32 ONNX graph for fp16. A strongly typed plan has no other way to choose a precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from edgecap.backends.tensorrt.writer import helper, needed_nodes, numpy_helper, onnx
+from edgecap.engine import EncoderGraph
 from edgecap.errors import BackendError
 
 _FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
@@ -12,17 +16,27 @@ _DELICATE = {"Exp", "InstanceNormalization", "LayerNormalization", "Log", "Pow",
 _OWN_TYPES = {"Cast", "Shape", "Size"}  # the output's type is not the input's
 
 
+def whole(encoder: EncoderGraph) -> bytes:
+    """The graph with the weights that it takes from the hub."""
+    if not (weights := encoder.missing_weights()):
+        return encoder.onnx
+    with _reading():
+        model = onnx.load_from_string(encoder.onnx)
+        for weight in model.graph.initializer:
+            if weight.name in weights:
+                weight.CopyFrom(numpy_helper.from_array(weights[weight.name], weight.name))
+    return model.SerializeToString()
+
+
 def retyped(encoder: bytes, half: bool) -> bytes:
     """The graph with plain weights in place of those stored behind a cast and, if `half`, with its products in fp16.
 
     Delicate ops stay in float32. Any other op runs in fp16 if all that it gets from the picture is fp16, so the
     normalisation of the pixels, and the tail of a layer norm, stay in float32 too.
     """
-    try:
+    with _reading():
         onnx.checker.check_model(encoder)
         model = onnx.shape_inference.infer_shapes(onnx.load_from_string(encoder), strict_mode=True)
-    except Exception as error:  # protobuf's and ONNX's exceptions have no common base
-        raise BackendError(f"the engine's encoder is not valid ONNX: {' '.join(str(error).split())}") from error
     graph = model.graph
     if [[x.name for x in side] for side in (graph.input, graph.output)] != [["pixels"], ["features"]]:
         raise BackendError("the engine's encoder does not lead from `pixels` to `features`")
@@ -70,8 +84,16 @@ def retyped(encoder: bytes, half: bool) -> bytes:
     return model.SerializeToString()
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # protobuf's and ONNX's exceptions have no common base
+        raise BackendError(f"the engine's encoder is not valid ONNX: {' '.join(str(error).split())}") from error
+
+
 def _fold_constants(graph: onnx.GraphProto) -> tuple[dict[str, np.ndarray], list[onnx.NodeProto]]:
-    """Every constant by name, casts and copies of constants included, and the nodes that remain."""
+    """Every constant by name, casts, transposes and copies of constants included, and the nodes that remain."""
     constants = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
     nodes = []
     for node in graph.node:
@@ -79,6 +101,8 @@ def _fold_constants(graph: onnx.GraphProto) -> tuple[dict[str, np.ndarray], list
             constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
         elif node.op_type == "Identity" and node.input[0] in constants:
             constants[node.output[0]] = constants[node.input[0]]
+        elif node.op_type == "Transpose" and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]].transpose(*(each.ints for each in node.attribute))
         elif node.op_type == "Cast" and node.input[0] in constants:
             dtype = helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(node, "to"))
             constants[node.output[0]] = constants[node.input[0]].astype(dtype)

@@ -1,7 +1,5 @@
 """Any timm model as an image encoder: pixels in, regions out."""
 
-import hashlib
-import math
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -10,18 +8,18 @@ import torch
 from huggingface_hub import hf_hub_download
 from timm.models import group_parameters, parse_model_name
 from timm.models.vgg import VGG
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from edgecap.engine import EncoderSpec
 from edgecap.errors import SettingError
 from edgecap.frames import Preprocessing
 from edgecap.limits import MAX_REGIONS
 from edgecap.training.config import EncoderConfig
+from edgecap.training.encoders.base import Encoder, pooling
 
 
-class Encoder(nn.Module):
-    """uint8 [batch, side, side, 3] to [batch, regions, width]. Only its last `tuned_blocks` blocks take gradients."""
+class TimmEncoder(Encoder):
+    """Only its last `tuned_blocks` blocks take gradients."""
 
     mean: Tensor
     deviation: Tensor
@@ -32,8 +30,7 @@ class Encoder(nn.Module):
 
         `described_in` is a folder whose `config.json` is this encoder's `description`, to use in place of its source.
         """
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.model = _create(config, config.pretrained and download, described_in)
         for name, key in ("mean", "mean"), ("deviation", "std"):
             self.register_buffer(name, 255 * torch.tensor(self.model.pretrained_cfg[key]).view(1, 3, 1, 1))
@@ -41,7 +38,7 @@ class Encoder(nn.Module):
         blank = torch.zeros(1, config.side, config.side, 3, dtype=torch.uint8)
         try:
             cells = self._cells(self._trunk(blank)).shape[1]
-            self.register_buffer("pooling", _pooling(cells, config), persistent=False)
+            self.register_buffer("pooling", pooling(cells, config), persistent=False)
             _, regions, self.width = self(blank).shape
         except (RuntimeError, AssertionError) as error:
             raise SettingError(f"{config.name} cannot read {config.side}-pixel photos: {error}") from error
@@ -49,12 +46,11 @@ class Encoder(nn.Module):
             raise SettingError(f"{config.name} gives {regions} regions, over {MAX_REGIONS}; set encoder.grid")
         name = PurePath(config.name).name if config.name.startswith("local-dir:") else config.name
         self.spec = EncoderSpec(name, Preprocessing(config.side), regions)
+        if config.pretrained:
+            licence = self.model.pretrained_cfg.get("license") or "not stated"
+            self.terms = f"The encoder derives from timm's {name} (licence: {licence})."
         if config.tuned_blocks:
             self._unfreeze(config.tuned_blocks, blank)
-
-    def train(self, mode: bool = True) -> "Encoder":
-        """Always in eval mode: a batch holds too few photos for batch norm's statistics."""
-        return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         whole = self._trunk(pixels)
@@ -70,14 +66,6 @@ class Encoder(nn.Module):
         alone = regions.reshape((-1, 1, 1, channels) if self._channels_last else (-1, channels, 1, 1))
         headed = self.model.forward_head(alone, pre_logits=True)  # [batch * regions, width]
         return headed.reshape(-1, count, int(headed.shape[1]))
-
-    def digest(self) -> str:
-        """Changes whenever the features would."""
-        config = self.config
-        digest = hashlib.sha256(repr((self.spec, config.grid, config.overview, config.head)).encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
 
     def description(self) -> bytes | None:
         """The `config.json` that gives the architecture of a model from a folder or the hub. timm's own need none."""
@@ -123,18 +111,3 @@ def _create(config: EncoderConfig, pretrained: bool, described_in: Path | None) 
         remedy = "name another with --encoder, or a downloaded copy with --encoder local-dir:FOLDER"
         cause = " ".join(str(error).split()).rstrip(".")
         raise SettingError(f"cannot load the encoder {config.name!r} from timm ({cause}); {remedy}") from error
-
-
-def _pooling(cells: int, config: EncoderConfig) -> Tensor | None:
-    """[regions, cells]: adaptive average pooling as a matrix, which every ONNX runtime takes at any ratio."""
-    if not config.grid and not config.overview:
-        return None
-    rows = torch.eye(cells)
-    if config.grid:
-        side = math.isqrt(cells)
-        if side * side != cells:
-            raise SettingError(f"the {cells} regions of {config.name} form no square; set encoder.grid = 0")
-        rows = functional.adaptive_avg_pool2d(rows.view(cells, side, side), min(config.grid, side)).flatten(1).T
-    if config.overview and len(rows) > 1:
-        rows = torch.cat([rows, torch.full((1, cells), 1 / cells)])
-    return rows.contiguous()
