@@ -3,9 +3,11 @@
 import io
 import os
 import struct
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -13,14 +15,20 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgecap.errors import FrameError, SettingError
+from edgecap.extras import how_to_install
 from edgecap.limits import MAX_ENCODER_SIDE, MAX_PIXELS
+from edgecap.yuv import YUV
 
-Frame = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
-Color = Literal["rgb", "bgr"]
+Frame = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray
+Color = str  # "rgb", "bgr", or a camera's buffer: "nv12", "yuyv" and the other names in `edgecap.yuv.YUV`
+
+_LARGE_JPEG = 4_000_000  # pixels. Video frames up to 1440p are below it
+_DETAIL = 3  # a large JPEG keeps this many pixels, each way, for each one of the encoder's
+_MOST_PIPED_BYTES = 4 * MAX_PIXELS  # the largest frame, uncompressed
 
 # Pillow knows more formats, some through other programs (EPS runs Ghostscript). These are the ones photos come in.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftyphevx", b"ftypmif1", b"ftypmsf1")
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -40,31 +48,86 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
 
     def pixels(self, frame: Frame, color: Color = "rgb") -> NDArray[np.uint8]:
         """[side, side, 3] RGB. The encoder itself normalises them."""
-        return np.asarray(read_frame(frame, color).resize((self.side, self.side), Image.Resampling.BILINEAR))
+        image = read_frame(frame, color, self.side)
+        return np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR))
 
 
-def read_frame(frame: Frame, color: Color = "rgb") -> Image.Image:
-    """The frame as an upright RGB image. `color` is an array's channel order. The frame itself is left unchanged."""
-    if color not in ("rgb", "bgr"):
-        raise SettingError(f"color must be 'rgb' or 'bgr', not {color!r}")
-    if isinstance(frame, str | os.PathLike):
-        name = repr(os.fspath(frame))
-    elif isinstance(frame, bytes | bytearray | memoryview | Image.Image):
-        name = "the image"
-    else:
-        return _to_rgb(_from_array(frame, color))
+def read_frame(frame: Frame, color: Color = "rgb", side: int | None = None) -> Image.Image:
+    """The frame as an upright RGB image. The frame itself is left unchanged.
+
+    Args:
+        frame: A path, the bytes of an image file, an open binary file, a Pillow image, an array or a tensor.
+        color: How an array holds its colours. Files and Pillow images say so themselves.
+        side: The size that the image is wanted at. Given that, a very large JPEG file is decoded at reduced size.
+    """
+    require_color(color)
+    if not isinstance(frame, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+        if not hasattr(frame, "read"):
+            return _to_rgb(_from_array(frame, color))
+        if isinstance(frame, io.TextIOBase):
+            raise FrameError("cannot read a frame from a file that is open as text: open it with 'rb'")
     try:
         if isinstance(frame, Image.Image):
             return _to_rgb(frame)
-        with Path(frame).open("rb") if isinstance(frame, str | os.PathLike) else io.BytesIO(frame) as file:
-            return _to_rgb(_open(file if file.seekable() else io.BytesIO(file.read())))
+        with _seekable(frame) as file:
+            image = _open(file, color)
+            _check_size(*image.size)
+            if side and image.format in ("JPEG", "MPO") and image.width * image.height > _LARGE_JPEG:
+                image.draft(None, (_DETAIL * side, _DETAIL * side))
+            return _to_rgb(image)
     except IsADirectoryError as error:
-        raise FrameError(f"cannot read {name}: it is a folder; name its photos, as in FOLDER/*.jpg") from error
+        raise FrameError(f"cannot read {_name(frame)}: it is a folder; name its photos, as in FOLDER/*.jpg") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        raise FrameError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
+        raise FrameError(f"cannot read {_name(frame)}: {cause}") from error
 
 
-def _open(file: Any) -> Image.Image:
+def require_color(color: Color) -> None:
+    if color not in ("rgb", "bgr", *YUV):
+        known = "'rgb', 'bgr', 'nv12', 'yuyv' or 'uyvy' (the last three may end in -709, -full or -709-full)"
+        raise SettingError(f"color must be {known}, not {color!r}")
+
+
+def plain_tensor(array: Any) -> Any:
+    """A PyTorch tensor as NumPy and DLPack take it: without its gradient, and in a type that NumPy has."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor):
+        return array
+    foreign = array.is_floating_point() and array.dtype not in (torch.float16, torch.float64)  # such as bfloat16
+    return array.detach().float() if foreign else array.detach()
+
+
+def _name(frame: Frame) -> str:
+    path = frame if isinstance(frame, str | os.PathLike) else getattr(frame, "name", None)
+    return repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "the image"
+
+
+@contextmanager
+def _seekable(source: Any) -> Iterator[IO[bytes]]:
+    """The content from its start, as Pillow reads it. A caller's file stays open, and goes back to where it stood."""
+    if isinstance(source, str | os.PathLike):
+        with Path(source).open("rb") as file, _seekable(file) as content:
+            yield content
+    elif not hasattr(source, "read"):
+        yield io.BytesIO(source)
+    elif hasattr(source, "seekable") and source.seekable():
+        position = source.tell()
+        try:
+            source.seek(0)
+            yield source
+        finally:
+            source.seek(position)
+    else:
+        content = io.BytesIO()
+        while piece := source.read(1 << 20):
+            content.write(piece)
+            if content.tell() > _MOST_PIPED_BYTES:
+                raise FrameError(f"it is over the limit of {_MOST_PIPED_BYTES:,} bytes for a pipe")
+        content.seek(0)
+        yield content
+
+
+def _open(file: IO[bytes], color: Color) -> Image.Image:
     head = file.read(12)
     for load_plugins in (Image.preinit, Image.init):  # the second is slow, and only the rarer formats need it
         load_plugins()
@@ -76,20 +139,31 @@ def _open(file: Any) -> Image.Image:
             most = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or 0))
             raise FrameError(f"it is over the limit of {most:,} pixels") from None
     if head[4:] in _HEIC_BRANDS:
-        raise FrameError("HEIC is not supported; convert it to JPEG")
+        return _open_heic(file)
     if not head:
         raise FrameError("it is empty")
-    raise FrameError(f"it is not an image that Pillow can read as {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}")
+    if color in YUV:
+        raise FrameError(f"raw {color} bytes do not tell their size: give np.frombuffer(raw, np.uint8).reshape(...)")
+    raise FrameError(f"it is not an image that Pillow can read as {', '.join(_FORMATS)} or HEIC")
+
+
+def _open_heic(file: IO[bytes]) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile  # not registered with Pillow, which would change the whole program's
+    except ModuleNotFoundError:
+        raise FrameError(f"HEIC needs an extra: {how_to_install('heic')}") from None
+    file.seek(0)
+    return HeifImageFile(file)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     _check_size(*image.size)
     image.load()
-    profile = image.info.get("icc_profile")
+    profile, file_format = image.info.get("icc_profile"), image.format
     image = _upright(image)
     if image.mode.startswith("I") or image.mode == "F":
         grey = np.asarray(image)
-        sixteen_bits = image.mode == "I" and 255 < grey.max() <= 65535  # as Pillow opens a 16-bit PGM
+        sixteen_bits = image.mode == "I" and (file_format == "PPM" or 255 < grey.max() <= 65535)  # as in a 16-bit PGM
         image = Image.fromarray(_to_bytes(grey.astype(np.uint16) if sixteen_bits else grey))
     if image.mode == "CMYK" and profile:
         from PIL import ImageCms
@@ -113,29 +187,41 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def _from_array(frame: Any, color: Color) -> Image.Image:
     if not hasattr(frame, "__array__") and not hasattr(frame, "__array_interface__"):
-        raise FrameError(f"a frame is a path, bytes, a Pillow image or an array, not {type(frame).__name__}")
+        raise FrameError(f"a frame is a path, bytes, a file, a Pillow image or an array, not {type(frame).__name__}")
     try:
-        array = np.asarray(frame)
+        array = np.asarray(plain_tensor(frame))
     except (TypeError, RuntimeError) as error:
         raise FrameError(f"cannot read the frame as an array on the host: {error}") from error
-    if array.ndim == 2:
-        array = array[..., None]
-    if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
-        raise FrameError(f"a frame must be [height, width] with 1, 3 or 4 channels, not of shape {array.shape}")
-    _check_size(array.shape[1], array.shape[0])
-    array = without_padding(array)
-    height, width, channels = array.shape
+    if color in YUV:
+        _check_size(*YUV[color].size(array.shape, array.dtype))
+        return YUV[color].image(array)
+    if (layout := channels_last(array.shape, array.strides)) is None:
+        hint = "; a camera's YUYV needs color='yuyv'" if array.shape[2:] == (2,) else ""
+        raise FrameError(f"a frame must be [height, width] with 1, 3 or 4 channels, not of shape {array.shape}{hint}")
+    height, width, channels = layout[0]
+    _check_size(width, height)
+    array = _to_bytes(np.lib.stride_tricks.as_strided(array, *layout, writeable=False))
     mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
     order = mode.replace("RGB", color.upper())
-    return Image.frombytes(mode, (width, height), np.ascontiguousarray(_to_bytes(array)).data, "raw", order)
+    if channels == 4 and _is_padding(array[..., 3]):
+        mode, order = "RGB", order.replace("A", "X")
+    return Image.frombytes(mode, (width, height), np.ascontiguousarray(array).data, "raw", order)
 
 
-def without_padding(array: np.ndarray) -> np.ndarray:
-    """A fourth channel that is zero throughout is a camera's padding (BGRx). As alpha it would blank the frame."""
-    padded = array.shape[2] == 4 and not array[0, 0, 3] and not array[..., 3].any()
-    return array[..., :3] if padded else array
+def channels_last(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The shape and strides of an array as [height, width, 1, 3 or 4], or None if it is no picture."""
+    if len(shape) == 4 and shape[0] == 1:  # a batch of one
+        shape, strides = shape[1:], strides[1:]
+    if len(shape) == 2:
+        shape, strides = (*shape, 1), (*strides, 0)
+    if len(shape) == 3 and shape[2] > 4:
+        shape, strides = (*shape[1:], shape[0]), (*strides[1:], strides[0])
+    return (shape, strides) if shape[2:] in ((1,), (3,), (4,)) else None
+
+
+def _is_padding(fourth: NDArray[np.uint8]) -> bool:
+    """Zero throughout is a camera's BGRx, which as alpha would blank the frame. And 255 throughout hides nothing."""
+    return fourth[0, 0] in (0, 255) and bool((fourth == fourth[0, 0]).all())
 
 
 def _to_bytes(array: np.ndarray) -> NDArray[np.uint8]:

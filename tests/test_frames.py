@@ -1,6 +1,8 @@
 import io
 import os
 import struct
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,47 +10,161 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from skimage import data
 
+from edgecap import frames
 from edgecap.errors import FrameError, SettingError
 from edgecap.frames import Preprocessing, read_frame
+from edgecap.yuv import YUV
+from support.pictures import encoded, heic, lossless_forms
 
 RGB = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
 
 
-def encoded(image, format="PNG", **options):
-    file = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
-    return file.getvalue()
+def difference(found, expected):
+    return np.abs(found.astype(int) - expected).mean()
 
 
 def pixels(frame, color="rgb"):
     return np.asarray(read_frame(frame, color))
 
 
+@pytest.mark.parametrize("form", lossless_forms())
+def test_every_lossless_form_gives_the_same_pixels(form):
+    picture = np.arange(768).reshape(16, 16, 3).astype(np.uint8)  # every level, in every channel
+    np.testing.assert_array_equal(pixels(*lossless_forms()[form](picture)), picture)
+
+
+def test_an_open_file_is_read_whole_and_left_open_where_it_stood(tmp_path):
+    (tmp_path / "a.png").write_bytes(encoded(RGB))
+    with (tmp_path / "a.png").open("rb") as file:
+        file.seek(5)
+        np.testing.assert_array_equal(pixels(file), RGB)
+        assert file.tell() == 5
+    with pytest.raises(FrameError, match=r"a\.png'.*closed file"):
+        read_frame(file)
+    with (tmp_path / "a.png").open() as text, pytest.raises(FrameError, match="'rb'"):
+        read_frame(text)
+
+
+def test_an_endless_pipe_is_refused(monkeypatch):
+    class Endless:
+        def read(self, size):
+            return bytes(size)
+
+    monkeypatch.setattr(frames, "_MOST_PIPED_BYTES", 3_000_000)
+    with pytest.raises(FrameError, match="3,000,000 bytes for a pipe"):
+        read_frame(Endless())
+
+
+@pytest.mark.parametrize("save", [heic, partial(encoded, format="AVIF", speed=10)], ids=["heic", "avif"])
+def test_a_phones_photo_is_turned_upright_once(save):
+    upright, exif = data.chelsea()[::3, ::3], Image.Exif()
+    exif[0x0112] = 6
+    assert difference(pixels(save(np.rot90(upright), exif=exif.tobytes(), quality=90)), upright) < 4
+
+
+def test_heic_without_its_extra_names_the_format_and_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(FrameError, match=r'HEIC .*pip install "\.\[heic\]"'):
+        read_frame(b"\0\0\0\x18ftypheic" + bytes(40))
+
+
+def test_a_heic_that_is_cut_short_gets_one_line():
+    whole = heic(data.chelsea()[:64, :64])
+    for length in (20, 200, len(whole) - 100):
+        with pytest.raises(FrameError, match=r"\Acannot read the image: .+\Z"):
+            read_frame(whole[:length])
+
+
+def press_profile():
+    """A CMYK profile (ICC version 2) of a press whose every ink prints grey, which no plain formula would guess."""
+    ramp, identity = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int) << 16).flat)
+    corners = b"".join(bytes([0 if inks else 255, 128, 128]) for inks in range(16))  # as Lab: black, or bare paper
+    table = b"mft1" + bytes(4) + bytes([4, 3, 2, 0]) + identity + ramp * 4 + corners + ramp * 3
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp").ljust(128, b"\0")
+    return header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+def test_cmyk_is_converted_through_its_profile():
+    cyan = Image.new("CMYK", (16, 16), (128, 0, 0, 0))
+    assert difference(pixels(encoded(cyan, "JPEG")), (127, 255, 255)) < 1
+    assert difference(pixels(encoded(cyan, "JPEG", icc_profile=press_profile())), 118) < 2  # sRGB's grey of L* = 50
+
+
+def test_a_dark_16_bit_pgm_stays_dark():
+    assert pixels(b"P5 2 1 65535 " + struct.pack(">2H", 0, 200)).max() == 1
+
+
+# Y, U and V of red, green, blue, white and black, by BT.601, BT.709 and JFIF.
+BARS = {
+    "": [(81, 90, 240), (145, 54, 34), (41, 240, 110), (235, 128, 128), (16, 128, 128)],
+    "-709": [(63, 102, 240), (173, 42, 26), (32, 240, 118), (235, 128, 128), (16, 128, 128)],
+    "-full": [(76, 85, 255), (150, 44, 21), (29, 255, 107), (255, 128, 128), (0, 128, 128)],
+    "-709-full": [(54, 99, 255), (182, 30, 12), (18, 255, 116), (255, 128, 128), (0, 128, 128)],
+}
+
+
+def camera_buffer(yuv, layout):
+    """[height, width, 3] YUV as a camera lays it out."""
+    y, chroma = yuv[..., 0], yuv[:, ::2, 1:].reshape(len(yuv), -1)
+    return {"nv12": np.vstack([y, chroma[::2]]), "yuyv": np.dstack([y, chroma]), "uyvy": np.dstack([chroma, y])}[layout]
+
+
+@pytest.mark.parametrize("color", YUV)
+def test_colour_bars_in_yuv_are_the_standards_colours(color):
+    places = np.arange(15).reshape(5, 3).repeat(2, 0).repeat(2, 1) % 5
+    buffer = camera_buffer(np.uint8(BARS[color[4:]])[places], color[:4])
+    expected = 255 * np.array([*np.eye(3), (1, 1, 1), (0, 0, 0)])[places]
+    padded_rows = np.hstack([buffer, buffer])[:, :6]
+    for frame in (buffer, padded_rows, buffer.reshape(len(buffer), -1), torch.from_numpy(buffer)):
+        assert np.abs(pixels(frame, color) - expected).max() <= 1
+
+
+def test_full_range_yuv_is_pillows_ycbcr_with_a_y_for_every_pixel():
+    yuv = np.dstack([GREY, RGB[::2, ::2, 1:].repeat(2, 0).repeat(2, 1)])
+    expected = np.asarray(Image.frombytes("YCbCr", (16, 12), yuv.tobytes()).convert("RGB"), int)
+    for layout in ("nv12", "yuyv", "uyvy"):
+        assert np.abs(pixels(camera_buffer(yuv, layout), f"{layout}-full") - expected).max() <= 1
+
+
 @pytest.mark.parametrize(
-    ("frame", "color"),
+    ("frame", "color", "cause"),
     [
-        (RGB, "rgb"),
-        (RGB[..., ::-1], "bgr"),
-        (np.dstack([RGB[..., ::-1], np.full_like(GREY, 255)]), "bgr"),
-        (np.dstack([RGB[..., ::-1], np.zeros_like(GREY)]), "bgr"),
-        (np.asfortranarray(RGB), "rgb"),
-        (RGB / 255, "rgb"),
-        (RGB.astype(np.float32), "rgb"),
-        (RGB.astype(np.int64), "rgb"),
-        (RGB.astype(np.uint16) * 257, "rgb"),
-        (torch.from_numpy(RGB).permute(2, 0, 1), "rgb"),
-        (Image.fromarray(RGB), "rgb"),
-        (encoded(RGB), "rgb"),
-        (bytearray(encoded(RGB, "TIFF")), "rgb"),
-        (encoded(RGB, "BMP"), "rgb"),
-        (encoded(RGB, "WEBP", lossless=True), "rgb"),
+        (RGB, "nv12", r"\[height \* 3 / 2, width\].* \(12, 16, 3\)"),
+        (GREY[:10], "nv12", "both sides even"),
+        (GREY[:, :15], "nv12", "both sides even"),
+        (GREY / 255, "nv12", "uint8 .* not float64"),
+        (GREY[:0], "nv12", "16x0"),
+        (RGB[:, :15, :2], "yuyv", "even width"),
+        (RGB[..., :2], "rgb", "color='yuyv'"),
+        (GREY.tobytes(), "nv12", "do not tell their size"),
     ],
-    ids=lambda value: type(value).__name__,
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_every_lossless_form_gives_the_same_pixels(frame, color):
-    np.testing.assert_array_equal(pixels(frame, color), RGB)
+def test_a_buffer_that_is_not_what_its_color_says_is_refused(frame, color, cause):
+    with pytest.raises(FrameError, match=cause):
+        read_frame(frame, color)
+
+
+def test_only_a_very_large_jpeg_is_decoded_smaller_and_it_looks_the_same():
+    cat, exif = Image.fromarray(data.chelsea()), Image.Exif()
+    exif[0x0112] = 6
+    usual, large = (encoded(cat.resize(size), "JPEG", exif=exif) for size in [(1920, 1080), (2561, 1601)])
+    np.testing.assert_array_equal(read_frame(usual, side=32), read_frame(usual))
+    sizes = [read_frame(large, side=side).size for side in (None, 384, 224, 128, 32)]
+    assert sizes == [(1601, 2561), (1601, 2561), (801, 1281), (401, 641), (201, 321)]
+    opened = Image.open(io.BytesIO(large))
+    assert difference(Preprocessing(128).pixels(large), Preprocessing(128).pixels(opened)) < 1.5
+    assert opened.size == (2561, 1601)
+
+
+def test_the_limit_on_pixels_is_of_the_whole_jpeg(monkeypatch):
+    monkeypatch.setattr(frames, "MAX_PIXELS", 100)
+    monkeypatch.setattr(frames, "_LARGE_JPEG", 10)
+    with pytest.raises(FrameError, match="16x12"):
+        Preprocessing(1).pixels(encoded(RGB, "JPEG"))
 
 
 def test_a_path_may_be_a_string_or_hold_any_characters(tmp_path):
@@ -128,7 +244,6 @@ def test_clear_pixels_are_laid_on_white(mode):
         (b"just some text", "not an image"),
         (encoded(RGB, "EPS"), "not an image"),
         (encoded(np.tile(RGB, (9, 9, 1)), "JPEG")[:2000], "truncated"),
-        (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
         (RGB - 0.5 * 255, "run from -127.5"),
         (RGB * np.nan, "nan"),
         (RGB > 0, "bool"),
@@ -151,7 +266,11 @@ def test_an_unknown_channel_order_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.sampled_from(["PNG", "JPEG", "TIFF", "GIF", "BMP"]), st.integers(0, 300), st.binary(min_size=1, max_size=2))
+@given(
+    st.sampled_from(["PNG", "JPEG", "TIFF", "GIF", "BMP", "WEBP"]),
+    st.integers(0, 300),
+    st.binary(min_size=1, max_size=2),
+)
 def test_a_damaged_image_gives_pixels_or_a_frame_error(format, place, damage):
     content = encoded(RGB, format)
     try:

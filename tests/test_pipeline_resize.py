@@ -12,9 +12,11 @@ from edgecap.backends.gpu import Device, DeviceArray, DeviceBuffer, Stream, nvrt
 from edgecap.backends.resize import SOURCE, Pixels, Resizer
 from edgecap.backends.to_host import to_host
 from edgecap.frames import Preprocessing, read_frame
+from edgecap.yuv import YUV
 from support.gpus import EITHER, gpu_with_tensorrt, on_gpu
 from support.tools import need
 
+ORDERS = st.sampled_from(["rgb", "bgr"])
 VIEWS = {
     "as it is": lambda x: x,
     "without alpha": lambda x: x[..., :3],
@@ -23,17 +25,18 @@ VIEWS = {
     "flipped": lambda x: x[::-1, ::-1, 2::-1],
     "a crop with gaps": lambda x: x[3:-2:2, 1::3, :3],
     "channels first": lambda x: x[..., :3].transpose(2, 0, 1),
+    "a batch of one": lambda x: x.transpose(2, 0, 1)[None],
     "turned": lambda x: x.transpose(1, 0, 2),
 }
 
 
 @pytest.fixture(params=EITHER)
 def resize(request):
-    def resized(frames, side, bgr=False):
+    def resized(frames, side, color="rgb"):
         shape = len(frames), side, side, 3
         with device, closing(DeviceBuffer(device, int(np.prod(shape)))) as memory:
             pixels = DeviceArray.dense(memory.pointer, shape, np.uint8, stream)
-            resizer.load([Pixels.of(frame, bgr) for frame in frames], len(frames), stream)
+            resizer.load([Pixels.of(frame, color) for frame in frames], len(frames), stream)
             resizer.enqueue(pixels, stream)
             return to_host(pixels, stream)
 
@@ -56,16 +59,16 @@ def noise(*shape):
 def assert_pillows(pixels, frame, color="rgb"):
     """From version 13, Pillow resizes tall frames by columns first, and so rounds at another point."""
     expected = Preprocessing(len(pixels)).pixels(frame, color)
-    width, height = read_frame(frame).size
+    width, height = read_frame(frame, color).size
     assert np.abs(pixels.astype(int) - expected).max() <= (1 if height > width else 0)
 
 
 @settings(max_examples=100)
-@given(st.integers(1, 120), st.integers(5, 300), st.sampled_from([1, 3, 4]), st.integers(1, 40), st.booleans())
-@example(200, 30, 3, 16, False)
-def test_any_frame_gets_pillows_pixels(resize, height, width, channels, side, bgr):
+@given(st.integers(1, 120), st.integers(5, 300), st.sampled_from([1, 3, 4]), st.integers(1, 40), ORDERS)
+@example(200, 30, 3, 16, "rgb")
+def test_any_frame_gets_pillows_pixels(resize, height, width, channels, side, color):
     frame = noise(height, width, channels)
-    assert_pillows(resize([frame], side, bgr)[0], frame, "bgr" if bgr else "rgb")
+    assert_pillows(resize([frame], side, color)[0], frame, color)
 
 
 def test_camera_frames_of_several_sizes_in_one_launch_get_pillows_pixels(resize):
@@ -84,10 +87,38 @@ def test_every_value_under_every_alpha_is_laid_on_white_as_pillow_does(resize):
 def test_strided_frames_are_read_where_they_lie(resize, view, color):
     whole, view = noise(37, 50, 4), VIEWS[view]
     frames = [view(whole), DeviceArray.of(on_gpu(whole, view))]
-    for pixels in resize(frames, 12, color == "bgr"):
+    for pixels in resize(frames, 12, color):
         assert_pillows(pixels, view(whole), color)
 
 
-@pytest.mark.parametrize("shape", [(5,), (0, 4, 3), (4, 4, 2), (2, 8, 8), (9, 8, 8), (1, 4, 4, 3)])
+@pytest.mark.parametrize("color", YUV)
+def test_a_cameras_yuv_gets_the_hosts_very_pixels(resize, color):
+    if color.startswith("nv12"):
+        whole, views = noise(36, 40), [lambda x: x, lambda x: x[:, :32, None], lambda x: x[::-1, ::-1]]
+    else:
+        whole, views = noise(24, 40, 2), [lambda x: x, lambda x: x[2:, :32], lambda x: x.reshape(24, 80)]
+    frames = [view(whole) for view in views]
+    given = [*frames, *(DeviceArray.of(on_gpu(whole, view)) for view in views)]
+    expected = [Preprocessing(24).pixels(frame, color) for frame in frames]
+    np.testing.assert_array_equal(resize(given, 24, color), expected * 2)
+
+
+def test_yuyv_whose_pairs_lie_apart_is_left_to_the_host():
+    assert Pixels.of(noise(8, 16, 2)[:, ::2], "yuyv") is None
+
+
+@given(st.integers(0, 39), st.integers(0, 299))
+@example(39, 299)
+def test_a_fourth_channel_on_the_gpu_is_padding_unless_any_byte_of_it_is_set(resize, y, x):
+    padded = noise(40, 300, 4) * np.uint8([1, 1, 1, 0])
+    clear = padded.copy()
+    clear[y, x, 3] = 1
+    pixels = resize([DeviceArray.of(on_gpu(frame)) for frame in (padded, clear, padded[:3])], 8, "bgr")
+    assert_pillows(pixels[0], padded[..., :3], "bgr")
+    assert pixels[1].min() >= 254
+    assert_pillows(pixels[2], padded[:3, :, :3], "bgr")
+
+
+@pytest.mark.parametrize("shape", [(5,), (0, 4, 3), (4, 4, 2), (2, 8, 8), (9, 8, 8), (2, 4, 4, 3)])
 def test_what_is_no_frame_is_left_to_the_hosts_errors(shape):
-    assert Pixels.of(np.zeros(shape, np.uint8), False) is None
+    assert Pixels.of(np.zeros(shape, np.uint8), "rgb") is None

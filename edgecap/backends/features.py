@@ -1,6 +1,5 @@
 """What users give to `decode`, turned into what a decoder takes."""
 
-import sys
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from edgecap.backends.gpu import Device, DeviceArray, Stream, is_on_gpu
 from edgecap.backends.to_host import to_host
 from edgecap.errors import FrameError
+from edgecap.frames import plain_tensor
 from edgecap.limits import MAX_REGIONS
 from edgecap.program.ops import Floats
 
@@ -19,18 +19,13 @@ def checked_features(features: Any, width: int, device: Device | None) -> Floats
 
     The GPU's decoder itself finds NaN and infinity in such a view, since looking from here would cost a round trip.
     """
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(features, torch.Tensor):
-        features = features.detach()
-        if features.is_floating_point() and features.dtype != torch.float16:
-            features = features.float()  # NumPy has no bfloat16
     if is_on_gpu(features):
         array = gpu_view(features, device, "features")
         if array.dtype in (np.float32, np.float16):
             return replace(array, shape=_shape(array.shape, width), strides=(0, *array.strides)[-2:])
         features = fetched(array, device)
     try:
-        host = np.asarray(features)
+        host = np.asarray(plain_tensor(features))
     except (TypeError, ValueError, RuntimeError) as error:
         raise FrameError(f"features must be an array of [regions, {width}] numbers: {error}") from error
     if host.dtype.kind not in "biuf":
@@ -48,7 +43,7 @@ def gpu_view(source: Any, device: Device | None, what: str) -> DeviceArray:
         raise FrameError(
             f"the cpu back end cannot read {what} on a GPU: make a copy on the host, or use a GPU back end"
         )
-    return DeviceArray.of(source)
+    return DeviceArray.of(plain_tensor(source))
 
 
 def fetched(array: DeviceArray, device: Device | None) -> np.ndarray:

@@ -13,41 +13,74 @@ import numpy as np
 from edgecap import kernels
 from edgecap.backends.base import MOST_IMAGES
 from edgecap.backends.gpu import Device, DeviceArray, DeviceBuffer, Kernel, PinnedBuffer, Stream, nvrtc
-from edgecap.frames import without_padding
+from edgecap.frames import Color, channels_last, require_color
 from edgecap.limits import MAX_PIXELS
+from edgecap.yuv import YUV, matrix_of
 
 SOURCE = Path(kernels.__file__).with_name("resize.cu")
-_FRAME = struct.Struct("QQqqqii")  # `Frame` of the kernel
+_FRAME = struct.Struct("4Q3q3i12i0q")  # `Frame` of the kernel
 _THREADS = 256
+_ROWS_A_BLOCK = 16  # of `find_alpha`
 _STAGING_STEP = 1 << 20
 
 
 class Pixels(NamedTuple):
-    """A frame that the kernel can read: uint8 [height, width, 1, 3 or 4], on the host or the GPU."""
+    """A frame that the kernel can read: uint8 [height, width, 1, 3 or 4], or YUV's [rows, bytes]; host or GPU."""
 
     array: np.ndarray | DeviceArray
-    bgr: bool = False
+    color: Color = "rgb"
 
     @classmethod
-    def of(cls, array: np.ndarray | DeviceArray, bgr: bool) -> "Pixels | None":
+    def of(cls, array: np.ndarray | DeviceArray, color: Color) -> "Pixels | None":
         """The array as `read_frame` would see it, or None if `read_frame` must convert it or refuse it."""
-        shape, strides = array.shape, array.strides
-        if len(shape) == 2:
-            shape, strides = (*shape, 1), (*strides, 0)
-        if len(shape) == 3 and shape[2] > 4:
-            shape, strides = (*shape[1:], shape[0]), (*strides[1:], strides[0])
-        if array.dtype != np.uint8 or shape[2:] not in ((1,), (3,), (4,)) or not 0 < shape[0] * shape[1] <= MAX_PIXELS:
+        color = {True: "bgr", False: "rgb"}[color] if isinstance(color, bool) else color  # TRANSITION
+        require_color(color)
+        layout = _yuv_rows(array, color) if color in YUV else channels_last(array.shape, array.strides)
+        if layout is None or array.dtype != np.uint8 or not 0 < layout[0][0] * layout[0][1] <= MAX_PIXELS:
             return None
-        as_given = shape == array.shape and strides == array.strides
+        if layout == (array.shape, array.strides):
+            return cls(array, color)
         if isinstance(array, DeviceArray):
-            return cls(array if as_given else replace(array, shape=shape, strides=strides), bgr)
-        array = array if as_given else np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
-        return cls(without_padding(array), bgr)
+            return cls(replace(array, shape=layout[0], strides=layout[1]), color)
+        return cls(np.lib.stride_tricks.as_strided(array, *layout, writeable=False), color)
+
+    def copied(self) -> "Pixels":
+        """Safe from whoever fills the same buffer on the host again."""
+        return self._replace(array=self.array.copy()) if isinstance(self.array, np.ndarray) else self
+
+    @property
+    def bgr(self) -> Color:  # TRANSITION
+        return self.color
 
     @property
     def nbytes(self) -> int:
         """What it takes up on the host."""
         return self.array.nbytes if isinstance(self.array, np.ndarray) else 0
+
+
+def _yuv_rows(array: np.ndarray | DeviceArray, color: Color) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The shape and strides of a camera's buffer as [rows, bytes], if each row's bytes are evenly spaced."""
+    width, _ = YUV[color].size(array.shape, array.dtype)
+    step, (row, column, *within) = YUV[color].layout.step, array.strides
+    byte = within[0] if within and step > 1 else column
+    return None if within and column != step * byte else ((array.shape[0], width * step), (row, byte))
+
+
+def _record(pointer: int, shape: tuple[int, ...], strides: tuple[int, ...], color: Color) -> bytes:
+    """The kernel's `Frame`. Its `alpha` starts null, for `find_alpha` to set."""
+    if color in YUV:
+        yuv, (row, byte) = YUV[color], strides
+        (planar, first_y, first_u, first_v, step), (width, height) = yuv.layout, yuv.size(shape, np.dtype(np.uint8))
+        places = pointer + first_y * byte, 0, 0, pointer + planar * height * row + first_u * byte
+        steps = row, step * byte, (first_v - first_u) * byte
+        return _FRAME.pack(*places, *steps, height, width, planar, *matrix_of(yuv))
+    (height, width, channels), (row, column, channel) = shape, strides
+    fourth = pointer + 3 * channel if channels == 4 else 0
+    if channels == 1:
+        channel = 0
+    elif color == "bgr":
+        pointer, channel = pointer + 2 * channel, -channel
+    return _FRAME.pack(pointer, fourth, 0, 0, row, column, channel, height, width, 0, *[0] * 12)
 
 
 class Resizer:
@@ -58,6 +91,7 @@ class Resizer:
         self._device, self._room, self._staging = device, 0, ExitStack()
         with ExitStack() as held:
             self._kernel = held.enter_context(closing(Kernel(device, cubin, "resize", _THREADS)))
+            self._find_alpha = held.enter_context(closing(Kernel(device, cubin, "find_alpha", _THREADS)))
             self._frames = held.enter_context(closing(PinnedBuffer(device, MOST_IMAGES * _FRAME.size)))
             held.enter_context(self._staging)
             self._held = held.pop_all()
@@ -69,7 +103,7 @@ class Resizer:
         """
         self._reserve(sum(frame.nbytes for frame in frames))
         used, records = 0, []
-        for array, bgr in frames:
+        for array, color in frames:
             if isinstance(array, DeviceArray):
                 array.order_before(stream)
                 pointer, strides = array.pointer, array.strides
@@ -79,14 +113,11 @@ class Resizer:
                 pointer, strides = self._uploaded.pointer + used, staged.strides
                 stream.upload(pointer, staged)  # which travels while the next frame is staged
                 used += staged.nbytes
-            (height, width, channels), (row, column, channel) = array.shape, strides
-            alpha = pointer + 3 * channel if channels == 4 else 0
-            if channels == 1:
-                channel = 0
-            elif bgr:
-                pointer, channel = pointer + 2 * channel, -channel
-            records.append(_FRAME.pack(pointer, alpha, row, column, channel, height, width))
+            records.append(_record(pointer, array.shape, strides, color))
         self._frames.array.data[: images * _FRAME.size] = b"".join(records) + records[-1] * (images - len(records))
+        if tallest := max((array.shape[0] for array, _ in frames if array.shape[2:] == (4,)), default=0):
+            grid = -(-tallest // _ROWS_A_BLOCK), images, 1  # outside the graph, so that other frames pay nothing
+            self._find_alpha.launch(stream, grid, [ctypes.c_uint64(self._frames.pointer)])
 
     def enqueue(self, pixels: DeviceArray, stream: Stream) -> None:
         """Fill uint8 [images, side, side, 3]. A graph that captures this reads whichever frames were loaded last."""
