@@ -1,22 +1,154 @@
-"""Whether a frame shows anything to describe. A captioner has words even for a covered lens."""
+"""Whether a frame shows anything to describe: a captioner finds words even for a covered lens.
 
-from typing import Literal
+`measure` takes a few whole-number sums of the pixels, as `kernels/view.cu` does on a GPU, and `judge` reads them.
+"""
+
+import math
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 Flaw = Literal["dark", "blank", "noisy", "blurred"]
+
+LEAST_SIDE = 64  # an encoder with a smaller input sees too little to judge
+_MOST_CELLS = 128  # in a row
+_PATCH = 4  # cells along a patch, which is large enough to swallow a hot pixel
+_LEVEL = 4  # a cell holds red + 2 green + blue, so this much is one of the 255 levels of brightness
+
+# Chosen on photos from DUTS, ImageNet, Flickr8k and ADE20K. `benchmarks/unclear.py` shows what they do.
+_DARK = 40  # levels of brightness
+_CONTRAST, _CONTRAST_IN_THE_DARK = 4, 8  # levels that the strongest corner must reach. Hot pixels stand out on black
+_GRAINY = 4  # levels of noise in a cell
+_SHARPNESS = 0.33  # with 112 cells in a row. Most photos have over 1; a Gaussian blur of 8 pixels in 640 leaves 0.15
+_SHARPNESS_AT_MOST = 0.6  # with fewer cells blur spans fewer, and the bar rises; but sharp photos get no sharper
+
+
+class Grid(NamedTuple):
+    """The square cells that pixels are averaged into. It skips the top and bottom eighths, where timestamps are."""
+
+    step: int  # pixels along a cell
+    top: int  # its first row of pixels
+    rows: int
+    columns: int
+
+    @classmethod
+    def of(cls, side: int) -> "Grid":
+        step = -(-side // _MOST_CELLS)
+        rows = side * 3 // 4 // step
+        return cls(step, (side - rows * step) // 2, rows, side // step)
+
+
+class Sums(NamedTuple):
+    """Over the cells that have eight neighbours. x, y, xx, xy and yy are central differences, and `a_b` is a * b."""
+
+    light: float
+    x: float
+    y: float
+    light_light: float
+    x_x: float
+    x_y: float
+    y_y: float
+    xx_xx: float
+    xx_xy: float
+    xx_yy: float
+    xy_xy: float
+    xy_yy: float
+    yy_yy: float
+    steepness: float  # of |x|
+    grain: float  # of |xxyy|, the finest pattern that cells can hold: scenes have little of it, and noise has its share
+    corner: float  # not a sum, but the largest |a - b - c + d| of four patches in a square: zero for a gradient
 
 
 def flaw(pixels: NDArray[np.uint8]) -> Flaw | None:
     """What makes the view unclear, if anything. `pixels` is an encoder's input, [side, side, 3]."""
-    if len(pixels) < 64:
-        return None
-    grey = np.asarray(Image.fromarray(pixels).convert("L").resize((112, 112), Image.Resampling.BOX), np.float32)[14:-14]
-    slope = np.diff(grey)
-    if np.abs(slope).max() < 6:
-        return "dark" if grey.mean() < 40 else "blank"
-    if slope.var() > 1.4 * grey.var():
+    return judge(measure(pixels), Grid.of(len(pixels))) if len(pixels) >= LEAST_SIDE else None
+
+
+def measure(pixels: NDArray[np.uint8]) -> Sums:
+    step, top, rows, columns = Grid.of(len(pixels))
+    bands = _pooled(pixels[top : top + rows * step, : columns * step], step, np.int16)  # [rows, pixels, 3]
+    red, green, blue = bands.T  # [pixels, rows] each
+    cells = (_pooled(red + green + green + blue, step, np.int32).T // step**2).astype(np.int16)  # [rows, columns]
+
+    across, bend = cells[:, 2:] - cells[:, :-2], _bend(cells.T).T  # [rows, columns - 2] each
+    inner = cells[:, 1:-1]
+    maps = inner[1:-1], across[1:-1], inner[2:] - inner[:-2], bend[1:-1], across[2:] - across[:-2], _bend(inner)
+    light, x, y, xx, xy, yy = np.array(maps, np.float64).reshape(6, -1)  # doubles hold every sum exactly
+    pairs = (light, light), (x, x), (x, y), (y, y), (xx, xx), (xx, xy), (xx, yy), (xy, xy), (xy, yy), (yy, yy)
+    patches = _pooled(_pooled(cells, _PATCH, np.int16).T, _PATCH, np.int16)
+    sums = (
+        *(values.sum() for values in (light, x, y)),
+        *(np.einsum("i,i", *pair) for pair in pairs),  # `dot` would wake the threads of BLAS
+        *(np.abs(values).sum(dtype=np.int32) for values in (across[1:-1], _bend(bend))),
+        np.abs(np.diff(np.diff(patches).T)).max(),
+    )
+    return Sums._make(map(float, sums))
+
+
+def judge(sums: Sums, grid: Grid) -> Flaw | None:
+    count = (grid.rows - 2) * (grid.columns - 2)
+    mean = Sums._make(total / count for total in sums)
+    noise = mean.grain * math.sqrt(math.pi / 2) / 6  # the deviation of a cell, if all the grain is white noise
+    dark = mean.light < _DARK * _LEVEL
+    # Noise alone makes corners of half its deviation, and the largest of some hundreds is under four times that.
+    if sums.corner / _PATCH**2 < (_CONTRAST_IN_THE_DARK if dark else _CONTRAST) * _LEVEL + 2 * noise:
+        return "dark" if dark else "noisy" if noise > _GRAINY * _LEVEL else "blank"
+    if _is_static(mean):
         return "noisy"
-    return "blurred" if np.diff(slope).var() < 0.35 * slope.var() else None
+    sharpness = min(_SHARPNESS * (112 / grid.columns) ** 2, _SHARPNESS_AT_MOST)
+    return "blurred" if _is_blurred(mean, noise, sharpness) else None
+
+
+def _is_static(mean: Sums) -> bool:
+    """Whether the frame is filled with values that owe nothing to those nearby.
+
+    Upscaled noise is smooth, but its correlation falls like a bell: two cells apart, it is the fourth power of that
+    between neighbours. In grass or gravel it falls more slowly.
+    """
+    variance, slopes = mean.light_light - mean.light**2, mean.x_x + mean.y_y
+    if variance <= 0 or mean.steepness < math.sqrt(mean.x_x) / 2:  # 0.8 of it for noise; little for a kite in the sky
+        return False
+    one_apart, two_apart = 1 - (slopes + mean.xx_xx + mean.yy_yy) / 16 / variance, 1 - slopes / 4 / variance
+    return one_apart < 0.3 or two_apart < min(one_apart**4 + 0.02, 0.45)
+
+
+def _is_blurred(mean: Sums, noise: float, sharpness: float) -> bool:
+    """Whether, along some direction, curvature has less than `sharpness` times the energy of slope.
+
+    The ratio ignores contrast, so fog and night pass, and the crispest edges rule it, so one subject in focus passes.
+    Motion blurs one direction only. Noise would pass for detail, so its share of the curvature is taken off.
+    """
+    white = min(noise, _GRAINY * _LEVEL) ** 2  # any more is likelier a wire fence
+    slope = mean.x_x - mean.x**2, mean.x_y - mean.x * mean.y, mean.y_y - mean.y**2  # less the sky's even gradient
+    energies = (
+        *(-sharpness * each for each in slope),
+        *(mean.xx_xx - 6 * white, mean.xx_xy, mean.xx_yy - 4 * white),
+        *(mean.xy_xy - 4 * white, mean.xy_yy, mean.yy_yy - 6 * white),
+    )
+    return bool((_directions() @ energies).min() < 0)
+
+
+@cache
+def _directions() -> NDArray[np.float64]:
+    """[directions, 9]: the squares of slope = p x + q y, and of curvature = a xx + b xy + c yy, multiplied out."""
+    angles = np.linspace(0, np.pi, 24, endpoint=False)
+    cos, sin = np.cos(angles), np.sin(angles)
+    p, q, a, b, c = cos / 2, sin / 2, cos**2, cos * sin / 2, sin**2
+    return np.column_stack([p * p, 2 * p * q, q * q, a * a, 2 * a * b, 2 * a * c, b * b, 2 * b * c, c * c])
+
+
+def _pooled(values: np.ndarray, step: int, dtype: type) -> np.ndarray:
+    """The sum of each whole group of `step` rows. NumPy's own sum is slow over so short an axis."""
+    end = len(values) // step * step
+    total: np.ndarray = values[:end:step].astype(dtype)
+    for first in range(1, step):
+        total += values[first:end:step]
+    return total
+
+
+def _bend(values: np.ndarray) -> np.ndarray:
+    """Second differences from row to row."""
+    slope = values[1:] - values[:-1]
+    return slope[1:] - slope[:-1]

@@ -18,11 +18,13 @@ import torch
 from PIL import Image, ImageSequence
 
 from edgecap import Captioner, frames
+from edgecap.backends import pipeline
 from edgecap.backends.cpu import CpuDecoder
 from edgecap.backends.onnx_encoder import OnnxEncoder
 from edgecap.errors import BackendError, FrameError, SettingError
 from edgecap.limits import MAX_REGIONS
-from support.engines import WIDTH, png, random_frame, tiny_engine
+from edgecap.view import LEAST_SIDE, flaw
+from support.engines import WIDTH, png, random_frame, tiny_engine, views
 from support.models import random_features
 
 FRAMES = [random_frame(seed) for seed in range(19)]
@@ -135,10 +137,10 @@ def test_a_bad_frame_in_a_batch_is_named_and_leaves_no_threads(captioner):
 
 @pytest.mark.parametrize("how", ["callers", "batch"])
 def test_images_are_read_side_by_side(captioner, how):
-    def meeting(frame, color):
+    def meeting(frame, *rest):
         if isinstance(frame, bytes):
             both.wait(timeout=30)
-        return read(frame, color)
+        return read(frame, *rest)
 
     both, read, files = threading.Barrier(2), frames.read_frame, [png(frame) for frame in FRAMES[:2]]
     with mock.patch.object(frames, "read_frame", meeting), ThreadPoolExecutor(2) as pool:
@@ -156,6 +158,25 @@ def test_the_frames_of_a_batch_are_encoded_side_by_side(captioner):
         captions = captioner.caption_batch(FRAMES[:2])
     assert told(captions) == told(map(captioner.caption, FRAMES[:2]))
     assert set(captions[0].timings) == {"preprocess", "encode", "decode"}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("wanted", [True, False])
+def test_views_are_judged_when_wanted_alone_and_in_batches(threads, wanted):
+    with Captioner(tiny_engine("fp32", LEAST_SIDE), backend="cpu", threads=threads, unclear=wanted) as captioner:
+        for captions in (map(captioner.caption, views().values()), captioner.caption_batch(views().values())):
+            assert [caption.unclear for caption in captions] == [name if wanted else None for name in views()]
+
+
+def test_the_views_of_a_batch_are_judged_side_by_side():
+    def meeting(pixels):
+        both.wait(timeout=30)
+        return flaw(pixels)
+
+    both = threading.Barrier(2)
+    captioner = Captioner(tiny_engine("fp32", LEAST_SIDE), backend="cpu", threads=2, unclear=True)
+    with captioner, mock.patch.object(pipeline, "flaw", meeting):
+        assert [each.unclear for each in captioner.caption_batch([views()["dark"], views()[None]])] == ["dark", None]
 
 
 def test_a_closed_captioner_refuses_all_work(captioner):

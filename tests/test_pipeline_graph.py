@@ -13,10 +13,11 @@ import torch
 from PIL import Image
 
 from edgecap import Captioner
-from edgecap.backends import batching, graph_pipeline
+from edgecap.backends import batching, graph_pipeline, view
 from edgecap.backends.tensorrt.decoder import TensorRtDecoder
 from edgecap.errors import BackendError, FrameError, SettingError
-from support.engines import REGIONS, WIDTH, png, random_frame, tiny_engine
+from edgecap.view import LEAST_SIDE, measure
+from support.engines import REGIONS, WIDTH, png, random_frame, tiny_engine, views
 from support.gpus import EITHER, gpu_with_tensorrt, on_gpu
 from support.models import random_features
 from support.tensorrt_host import stand_in, tensorrt_gpu
@@ -77,6 +78,36 @@ def test_a_frame_costs_one_copy_one_launch_and_one_synchronisation(backend):
         replay = {"cuGraphLaunch": 1, "cuStreamSynchronize": 1}
         assert work_of(FRAMES[0]) == work_of(png(FRAMES[1])) == replay | {"cuMemcpyHtoDAsync": 1}
         assert work_of(gpu.array(FRAMES[2])) == replay | {"cuEventRecord": 1, "cuStreamWaitEvent": 1}
+
+
+def judging(unclear=True):
+    return Captioner(tiny_engine("fp32", LEAST_SIDE), backend="tensorrt", max_words=3, unclear=unclear)
+
+
+@pytest.mark.parametrize("kind", EITHER)
+def test_views_are_judged_as_on_the_host_wherever_the_frames_lie(kind):
+    with gpu_with_tensorrt(kind), judging() as captioner:
+        frames = [*views().values(), *map(on_gpu, views().values())]
+        for captions in (list(map(captioner.caption, frames)), captioner.caption_batch(frames)):
+            assert [caption.unclear for caption in captions] == [*views()] * 2
+            assert all("graph" in caption.timings for caption in captions)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_judging_a_view_costs_two_kernels_and_no_copy_or_synchronisation(wanted):
+    with tensorrt_gpu() as gpu, judging(wanted) as captioner:
+        gpu.calls.clear()
+        assert captioner.caption(views()["dark"]).unclear == ("dark" if wanted else None)
+        names = "cuLaunchKernel", "cuStreamSynchronize", "cuMemcpyDtoHAsync"
+        assert [gpu.calls[name] for name in names] == [2 * wanted, 1, 0]
+    assert not gpu.allocations
+
+
+def test_a_gpu_that_measures_views_wrongly_is_refused():
+    with tensorrt_gpu() as gpu, mock.patch.object(view, "measure", lambda pixels: measure(pixels // 2)):
+        with pytest.raises(BackendError, match="judge the view"):
+            judging()
+        assert not gpu.allocations
 
 
 def test_a_batch_is_one_launch_for_64_frames():

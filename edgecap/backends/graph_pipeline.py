@@ -11,16 +11,18 @@ import numpy as np
 
 from edgecap.backends.base import CapturableDecoder
 from edgecap.backends.check import check_features, check_histories
-from edgecap.backends.features import fetched
+from edgecap.backends.features import fetched, gpu_view
 from edgecap.backends.gpu import DeviceArray, Graph, is_on_gpu
 from edgecap.backends.pipeline import Pipeline, Result
 from edgecap.backends.resize import Pixels, Resizer
 from edgecap.backends.tensorrt.encoder import TensorRtEncoder
 from edgecap.backends.to_host import to_host
+from edgecap.backends.view import Viewer
 from edgecap.engine import Engine, check_picture
 from edgecap.errors import BackendError
 from edgecap.frames import Color, read_frame
 from edgecap.search import History
+from edgecap.view import LEAST_SIDE, Flaw
 
 _LARGEST_UPLOAD = 32 << 20  # a 4K frame of four channels. Pillow resizes larger ones, to the same pixels
 _log = logging.getLogger("edgecap")
@@ -28,6 +30,7 @@ _log = logging.getLogger("edgecap")
 
 class _Recording(NamedTuple):
     graph: Graph
+    pixels: DeviceArray  # [images, side, side, 3]
     features: DeviceArray  # [images, regions, width]
 
 
@@ -38,6 +41,7 @@ class GraphPipeline(Pipeline):
     constructor fails, the encoder and the decoder are still the caller's to close.
     """
 
+    engine: Engine
     encoder: TensorRtEncoder
     decoder: CapturableDecoder
 
@@ -46,22 +50,24 @@ class GraphPipeline(Pipeline):
         self.most_images = encoder.most_images
         self._stream = decoder.stream
         self._recordings: dict[int, _Recording] = {}
+        self._viewer: Viewer | None = None
         self._held = ExitStack()
         with ExitStack() as on_failure, decoder.device:
             on_failure.enter_context(self._held)
             self._resizer = self._held.enter_context(closing(Resizer(decoder.device)))
+            if (side := self.preprocessing.side) >= LEAST_SIDE:
+                self._viewer = self._held.enter_context(closing(Viewer(decoder.device, side)))
             self._record(1)
             on_failure.pop_all()
 
     def prepare(self, frame: Any, color: Color, copy: bool = False) -> Pixels:
         if is_on_gpu(frame):
-            frame = DeviceArray.of(frame)
-        pixels = None
-        if isinstance(frame, np.ndarray | DeviceArray) and color in ("rgb", "bgr"):
-            pixels = Pixels.of(frame, color == "bgr")
+            frame = gpu_view(frame, self.device, "a frame")
+        pixels = Pixels.of(frame, color) if isinstance(frame, np.ndarray | DeviceArray) else None
         if pixels is not None and pixels.nbytes <= _LARGEST_UPLOAD:
-            return Pixels(pixels.array.copy(), pixels.bgr) if copy and isinstance(pixels.array, np.ndarray) else pixels
-        image = read_frame(fetched(frame, self.device) if isinstance(frame, DeviceArray) else frame, color)
+            return pixels.copied() if copy else pixels
+        frame = fetched(frame, self.device) if isinstance(frame, DeviceArray) else frame
+        image = read_frame(frame, color, self.preprocessing.side)
         whole = 3 * image.width * image.height <= _LARGEST_UPLOAD
         return Pixels(np.asarray(image) if whole else self.preprocessing.pixels(image))
 
@@ -71,12 +77,16 @@ class GraphPipeline(Pipeline):
     def run(self, frames: Sequence[Pixels]) -> list[Result]:
         start = time.perf_counter()
         histories: list[History] = []
+        flaws: list[Flaw | None] = []
+        viewer = self._viewer if self.judges_view else None
         with self.decoder.device:
             while len(histories) < len(frames):
                 images = self._size_for(len(frames) - len(histories))
-                histories += self._replay(self._recordings[images], frames[len(histories) :][:images])
+                batch = frames[len(histories) :][:images]
+                histories += self._replay(self._recordings[images], batch, len(batch), viewer)
+                flaws += viewer.flaws(len(batch)) if viewer else [None] * len(batch)
         share = (time.perf_counter() - start) / len(frames)
-        return [Result(history, {"graph": share}) for history in histories]
+        return [Result(history, {"graph": share}, flaw) for history, flaw in zip(histories, flaws, strict=True)]
 
     def prepare_batches(self) -> None:
         with self.decoder.device:
@@ -99,38 +109,44 @@ class GraphPipeline(Pipeline):
 
     def _record(self, images: int) -> None:
         assert self.engine.encoder is not None
-        stream, picture = self._stream, [Pixels(check_picture(self.preprocessing.side))]
+        stream, picture = self._stream, check_picture(self.preprocessing.side)
         with ExitStack() as held:
             encoding = held.enter_context(closing(self.encoder.bind(images, stream)))
-            features = encoding.tensors["features"]
+            pixels, features = encoding.tensors["pixels"], encoding.tensors["features"]
 
             def enqueue() -> None:
-                self._resizer.enqueue(encoding.tensors["pixels"], stream)
+                self._resizer.enqueue(pixels, stream)
                 encoding.enqueue(stream)
                 if images <= self.decoder.most_images:
                     self.decoder.enqueue(features, stream)
 
             try:  # TensorRT and the decoders set themselves up in their first run, which no graph may capture
-                self._resizer.load(picture, images, stream)
+                self._resizer.load([Pixels(picture)], images, stream)
                 enqueue()
                 stream.zero(features.pointer, images * features.strides[0])  # so that the check sees only the replay
             finally:
                 stream.synchronize()
-            recording = _Recording(held.enter_context(closing(stream.capture(enqueue))), features)
-            histories = self._replay(recording, picture, images)
+            recording = _Recording(held.enter_context(closing(stream.capture(enqueue))), pixels, features)
+            histories = self._replay(recording, [Pixels(picture)], images)
             encoded = to_host(features, stream)
             check_features(encoded, self.engine.encoder, self.encoder.description)
             check_histories(histories, encoded, self.decoder, self.engine)
+            if self._viewer:
+                self._viewer.check(pixels, picture, stream)
             self._recordings[images] = recording
             self._held.enter_context(held.pop_all())
 
-    def _replay(self, recording: _Recording, frames: Sequence[Pixels], wanted: int | None = None) -> list[History]:
-        """The histories of `frames`, or of the first `wanted` places in the batch."""
+    def _replay(
+        self, recording: _Recording, frames: Sequence[Pixels], wanted: int, viewer: Viewer | None = None
+    ) -> list[History]:
+        """The histories of the first `wanted` places in the batch."""
         stream, decoder, features = self._stream, self.decoder, recording.features
-        images, wanted = features.shape[0], wanted or len(frames)
+        images = features.shape[0]
         try:
             self._resizer.load(frames, images, stream)
             recording.graph.launch(stream)
+            if viewer:  # queued while the graph runs, and outside it so that only those who ask for it pay
+                viewer.enqueue(recording.pixels, stream)
         finally:
             stream.synchronize()
         if images <= decoder.most_images:

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 from edgecap.backends.base import Decoder, Encoder
 from edgecap.backends.features import fetched, gpu_view
 from edgecap.backends.gpu import Device, is_on_gpu
-from edgecap.engine import Engine
+from edgecap.engine import AnyEngine
 from edgecap.errors import FrameError
 from edgecap.frames import Color, Preprocessing
+from edgecap.methods import Candidate
 from edgecap.program.ops import Floats
 from edgecap.search import History
 from edgecap.view import Flaw, flaw
 
 
 class Result(NamedTuple):
-    history: History
+    history: History | list[Candidate]
     timings: dict[str, float]
     flaw: Flaw | None = None
 
@@ -42,7 +43,7 @@ class Pipeline:
     most_images = 1
     judges_view = False
 
-    def __init__(self, engine: Engine, encoder: Encoder | None, decoder: Decoder) -> None:
+    def __init__(self, engine: AnyEngine, encoder: Encoder | None, decoder: Decoder) -> None:
         self.engine, self.encoder, self.decoder = engine, encoder, decoder
         self.device: Device | None = getattr(decoder, "device", None)
         self._single_threaded: Encoder | None = None
@@ -67,7 +68,9 @@ class Pipeline:
 
         A core for each image beats all cores on each layer, which must wait for each other between layers.
         """
-        if self._single_threaded is None and self.engine.encoder is not None:
+        if self.engine.encoder is None or self.engine.encoder.spec.hub:
+            return None  # a large encoder scales well over threads, and a second copy would double the memory
+        if self._single_threaded is None:
             from edgecap.backends.onnx_encoder import OnnxEncoder
 
             self._single_threaded = OnnxEncoder(self.engine.encoder, threads=1)
