@@ -34,6 +34,7 @@ class Caption(str):
     Attributes:
         score: The log-probability that the model gives it, end token included.
         confidence: From 0 to 1: how much of it is likely to be right. `docs/api.md` says how that is estimated.
+        words: The words that a decoder chose, one for each step.
         truncated: Whether the search reached `max_words` before the sentence ended.
         unclear: "dark", "blank", "noisy" or "blurred" if this sentence says only that the view is unclear; else None.
         alternatives: The other sentences that the search finished, best first.
@@ -43,6 +44,7 @@ class Caption(str):
     score: float
     confidence: float
     timings: Mapping[str, float]
+    words: tuple[str, ...] = ()
     truncated = False
     unclear: str | None = None
     alternatives: tuple["Caption", ...] = ()
@@ -60,6 +62,7 @@ class Caption(str):
             confidence = (calibration or math.exp)(min(0.0, mean_score(hypothesis)))
             captions.append(cls._of(vocabulary.sentence(hypothesis.words), hypothesis.score, confidence, timings))
             captions[-1].truncated = not hypothesis.finished
+            captions[-1].words = tuple(vocabulary.words[word] for word in hypothesis.words)
         return cls._first(captions)
 
     @classmethod

@@ -5,11 +5,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from edgecap.backends import Choice, Request, open_method_pipeline, open_pipeline
 from edgecap.backends.base import Decoder, Encoder
@@ -29,14 +31,16 @@ from edgecap.engine import (
     load_any_engine,
     with_weights_from,
 )
-from edgecap.errors import BackendError, SettingError
+from edgecap.errors import BackendError, EdgecapError, FrameError, SettingError
 from edgecap.frames import Color, Frame
 from edgecap.limits import MAX_THREADS
 from edgecap.methods import Candidate, Rules
+from edgecap.program.ops import Floats
 from edgecap.search import History, Search, require_whole
 
 if TYPE_CHECKING:
     from edgecap.explain import Explanation
+    from edgecap.stream import Result as Streamed
 
 
 class Captioner:
@@ -102,9 +106,9 @@ class Captioner:
         self._again = partial(type(self), engine, weights=weights, **options, **rules)
 
         self._threads = int(threads or default_threads())
-        self._unclear = {None: self.engine.unclear, True: self.engine.unclear or UNCLEAR, False: ""}.get(
-            unclear, unclear
-        )
+        if unclear is None or unclear is True:
+            unclear = self.engine.unclear or (UNCLEAR if unclear else "")
+        self._unclear = unclear or ""
         self._opener = _opener(self.engine, rules, int(device), self._threads, bool(self._unclear))
         with policy("never") if backend == "auto" and not build else nullcontext():
             self.backend, pipeline, self.passed_over = self._opener(backend)
@@ -126,7 +130,7 @@ class Captioner:
         return self._open().encoder
 
     def caption(self, frame: Frame | Any, color: Color = "rgb") -> Caption:
-        """Caption a path, the bytes of an image file, a Pillow image, or an array whose channel order is `color`.
+        """Caption a path, the bytes of an image file, a Pillow image, or an array whose layout is `color`.
 
         With a GPU back end the array may be on that GPU, through DLPack or `__cuda_array_interface__`.
         """
@@ -134,26 +138,36 @@ class Captioner:
         start = time.perf_counter()
         prepared = pipeline.prepare(frame, color)  # outside the turn, so that threads read their images side by side
         seconds = time.perf_counter() - start
-        with self._turn():
+        with self._lock:
+            self._require_open()
             (result,) = pipeline.run([prepared])
         return self._caption(result, seconds)
 
     def caption_batch(self, frames: Iterable[Frame | Any], color: Color = "rgb") -> list[Caption]:
         """Caption several frames, of any sizes, as `caption` would. A GPU takes up to 64 at a time."""
-        from edgecap.backends.batching import batches
-
-        pipeline, captions = self._open(), []
-        for batch in batches(pipeline, frames, color, self._threads):
-            with self._turn():
-                results = pipeline.run([each.frame for each in batch])
-            captions += [self._caption(result, each.seconds) for result, each in zip(results, batch, strict=True)]
+        captions = []
+        with closing(self._caption_each(frames, color)) as each:
+            for index, caption in enumerate(each):
+                if isinstance(caption, FrameError):
+                    raise FrameError(f"frame {index}: {caption}") from caption
+                captions.append(caption)
         return captions
+
+    def encode(self, frame: Frame | Any, color: Color = "rgb") -> Floats:
+        """The frame's [regions, width] features, as `decode` takes them."""
+        pipeline = self._open()
+        pixels = Pipeline.prepare(pipeline, frame, color)  # on the host, whatever the back end
+        with self._lock:
+            self._require_open()
+            assert pipeline.encoder is not None  # or `prepare` would have refused the frame
+            return np.array(pipeline.encoder.encode(pixels))
 
     def decode(self, features: Any) -> Caption:
         """Caption [regions, width] features: an array on the host or, with a GPU back end, on its GPU."""
         pipeline, width = self._open(), self.engine.width
         features = checked_features(features, width, pipeline.device)
-        with self._turn():
+        with self._lock:
+            self._require_open()
             start = time.perf_counter()
             try:
                 said = pipeline.decoder.decode(features)
@@ -170,11 +184,30 @@ class Captioner:
 
         return explain(self, frame, color)
 
-    def stream(self, source: Any, **options: Any) -> Iterator[Any]:
-        """Caption the frames of a source as they come."""
+    def stream(
+        self,
+        source: Any,
+        *,
+        every: float | None = None,
+        changes: bool = False,
+        color: Color = "rgb",
+        skip: Callable[[str], bool] | None = None,
+        on_error: Callable[[EdgecapError], object] | None = None,
+    ) -> Generator["Streamed", None, None]:
+        """Caption the frames of a source as they come. A live one gives its newest frame, and reconnects.
+
+        Args:
+            source: A photo, folder, glob or video; a camera's number or device; a URL; a GStreamer pipeline; "-" for
+                standard input; or an iterable of those, or of frames.
+            every: Caption one frame of a video or camera in this many seconds.
+            changes: Leave out a result whose caption is that of the one before.
+            color: The layout of the arrays that you give. With "bgr", the frames that you get are BGR too.
+            skip: Says, of a photo's path, whether to leave it out unread.
+            on_error: Takes the error of a file or camera that cannot be read, and the rest go on. By default it raises.
+        """
         from edgecap.stream import stream
 
-        return stream(self, source, **options)
+        return stream(self, source, every=every, changes=changes, color=color, skip=skip, on_error=on_error)
 
     def close(self) -> None:
         """Free the threads and the device, after any call that is under way. Closing twice is harmless."""
@@ -192,10 +225,24 @@ class Captioner:
     def __reduce__(self) -> tuple[Any, ...]:
         return self._again, ()
 
+    def _caption_each(self, frames: Iterable[Any], color: Color) -> Generator[Caption | FrameError, None, None]:
+        """As `caption_batch`, but as they come, and with a bad frame's error in its place."""
+        from edgecap.backends.batching import Prepared, attempts
+
+        pipeline = self._open()
+        with closing(attempts(pipeline, frames, color, self._threads)) as batches:
+            for batch in batches:
+                good = [each.frame for each in batch if isinstance(each, Prepared)]
+                with self._lock:
+                    self._require_open()
+                    results = iter(pipeline.run(good) if good else ())
+                for each in batch:
+                    yield self._caption(next(results), each.seconds) if isinstance(each, Prepared) else each
+
     def _caption(self, result: Result, preparing: float) -> Caption:
         timings = {"preprocess": preparing} | result.timings
         if result.flaw:
-            return Caption.of_unclear_view(str(self._unclear), result.flaw, timings)
+            return Caption.of_unclear_view(self._unclear, result.flaw, timings)
         return self._said(result.history, timings)
 
     def _said(self, said: History | list[Candidate], timings: dict[str, float]) -> Caption:
@@ -207,18 +254,17 @@ class Captioner:
     def _open(self) -> Pipeline:
         if (pipeline := self._pipeline) is not None:
             return pipeline
-        with self._turn():  # which refuses if closed. Otherwise this is the child of a fork
+        with self._lock:
+            self._require_open()  # otherwise this is the child of a fork
             if self.backend != "cpu":
                 raise BackendError("a GPU's Captioner cannot be used after a fork: start processes with `spawn`")
             self._pipeline = self._pipeline or self._opener("cpu").pipeline
             return self._pipeline
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise BackendError("this Captioner is closed")
-            yield
+    def _require_open(self) -> None:
+        """Called with the lock held. A context manager for both could be interrupted by Ctrl-C, and keep the lock."""
+        if self._closed:
+            raise BackendError("this Captioner is closed")
 
 
 def _opener(

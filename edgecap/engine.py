@@ -44,6 +44,7 @@ class EncoderSpec(Struct, frozen=True, forbid_unknown_fields=True):
     preprocessing: Preprocessing
     regions: Annotated[int, Meta(ge=1, le=MAX_REGIONS)]
     hub: HubWeights | None = None  # where the graph's missing weights are
+    boxes: bool = False  # whether each region starts with its box: left, top, right and bottom, from 0 to 1
 
 
 @dataclass(frozen=True, eq=False)

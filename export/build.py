@@ -2,6 +2,7 @@
 
 import copy
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -25,23 +26,28 @@ def export(
     precision: Precision = "int8",
     *,
     force: bool = False,
+    words: str | os.PathLike[str] | None = None,
 ) -> Engine:
     """Write a model as an engine file.
 
     Args:
-        model: A decoder, which gives an engine for features only; or a run folder or one of its checkpoints.
+        model: A decoder, which gives an engine for features only; a run folder or one of its checkpoints; or
+            another project's checkpoint.
         path: The file to write.
         precision: How the decoder's matrices are stored and read. The encoder's are fp16, unless this is "fp32".
         force: Whether a file that is already at `path` may be replaced.
+        words: The word map or infos file of another project's checkpoint, if it is not the only one beside it.
     """
     if Path(path).exists() and not force:
         raise EngineError(f"{os.fspath(path)!r} exists; choose another name, or replace it with --force (force=True)")
-    engine = build_engine(model, precision)
+    engine = build_engine(model, precision, words=words)
     engine.save(path)
     return engine
 
 
-def build_engine(model: Decoder | str | os.PathLike[str], precision: Precision) -> Engine:
+def build_engine(
+    model: Decoder | str | os.PathLike[str], precision: Precision, *, words: str | os.PathLike[str] | None = None
+) -> Engine:
     """The engine that `export` writes. The model itself is left as it is, on whatever device and in whatever mode."""
     if precision not in get_args(Precision):
         raise SettingError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
@@ -53,13 +59,16 @@ def build_engine(model: Decoder | str | os.PathLike[str], precision: Precision) 
         raise SettingError(f"export takes a decoder, a run folder or a checkpoint, not {type(model).__name__}")
     with requiring("train"):  # only now, because timm is slow to import and a bare decoder does without it
         from edgecap.export.encoder import export_encoder
+        from edgecap.export.importers import import_checkpoint, is_foreign
         from edgecap.training.checkpoint import load_checkpoint
-    decoder, encoder, card = load_checkpoint(model)
-    if encoder is None:
-        return _assemble(decoder, None, None, card, precision)
-    graph = encoder if isinstance(encoder, EncoderGraph) else export_encoder(encoder, precision)
-    sample = OnnxEncoder(graph, threads=1).encode(check_picture(graph.spec.preprocessing.side))
-    return _assemble(decoder, graph, sample, card, precision)
+    foreign = words is not None or is_foreign(model)
+    checkpoint = import_checkpoint(model, precision, words) if foreign else load_checkpoint(model)
+    graph, sample = None, None
+    if (encoder := checkpoint.encoder) is not None:
+        graph = encoder if isinstance(encoder, EncoderGraph) else export_encoder(encoder, precision)
+        sample = OnnxEncoder(graph, threads=1).encode(check_picture(graph.spec.preprocessing.side))
+    engine = _assemble(checkpoint.decoder, graph, sample, checkpoint.card, precision)
+    return replace(engine, unclear=checkpoint.unclear, calibration=checkpoint.calibration)
 
 
 def _assemble(

@@ -15,6 +15,7 @@ from msgspec import Struct
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from edgecap.caption import Calibration
 from edgecap.engine import Card, EncoderGraph, Engine, load_engine
 from edgecap.errors import DataError, EdgecapError, TrainingError
 from edgecap.files import replacing
@@ -23,6 +24,7 @@ from edgecap.training.encoders import Encoder, create_encoder
 from edgecap.training.fingerprint import Fingerprint
 from edgecap.training.models import create_model
 from edgecap.training.models.base import Decoder, weights_by_name
+from edgecap.training.models.own import decoder_of_run
 from edgecap.vocabulary import Vocabulary
 
 Phase = Literal["cross-entropy", "self-critical"]
@@ -40,6 +42,7 @@ class Epoch(Struct, frozen=True):
     validation_loss: float  # nats per word
     scores: dict[str, float]  # on the validation photos
     seconds: float
+    calibration: Calibration | None = None  # fitted on the validation photos, if there are enough
 
 
 def best_of(history: Sequence[Epoch]) -> Epoch:
@@ -57,13 +60,16 @@ class Setup(Struct, frozen=True):
     vocabulary: Vocabulary
     data: Fingerprint
     card: Card
-    format: Literal[1] = 1  # of the whole run folder
+    unclear: str = ""  # as in an engine
+    format: Literal[1, 2] = 2  # of the whole run folder. 2 only adds to 1
 
 
 class Checkpoint(NamedTuple):
     decoder: Decoder
     encoder: Encoder | EncoderGraph | None
     card: Card
+    unclear: str = ""
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)
@@ -184,7 +190,8 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     setup = folder.read_setup()
     tensors, history = folder.read_tensors(name)
     config = setup.config
-    decoder = create_model(config.architecture, setup.vocabulary, **config.model, features=setup.features)
+    kind = decoder_of_run(folder.path, config.architecture) or config.architecture
+    decoder = create_model(kind, setup.vocabulary, **config.model, features=setup.features)
     encoder: Encoder | EncoderGraph | None = None
     if setup.source == "encoder":
         encoder = folder.read_encoder(config)
@@ -192,4 +199,5 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         encoder = load_engine(folder.path / "start.edgecap").encoder
     restore(learned_weights(decoder, encoder), tensors)
     scores = {metric: round(value, 1) for metric, value in history[-1].scores.items()}
-    return Checkpoint(decoder.eval(), encoder, msgspec.structs.replace(setup.card, scores=scores))
+    card = msgspec.structs.replace(setup.card, scores=scores)
+    return Checkpoint(decoder.eval(), encoder, card, setup.unclear, history[-1].calibration)

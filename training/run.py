@@ -1,7 +1,7 @@
 """`train`: from a data set to a run folder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from edgecap.training.fingerprint import describe_change, fingerprint
 from edgecap.training.loop import Data, Trainer
 from edgecap.training.models import create_model, model_from_engine
 from edgecap.training.models.base import Decoder
+from edgecap.training.models.own import KEPT_SOURCE, OwnDecoder, decoder_of_run, load_decoder
 from edgecap.training.region_files import RegionFiles
 from edgecap.training.reports import tell
 from edgecap.training.settle import model_table, new_config, resumed_config
@@ -39,6 +40,8 @@ def train(
     features: Location | None = None,
     start: Location | None = None,
     resume: bool = False,
+    own: str | None = None,
+    check: Callable[[Decoder], None] | None = None,
 ) -> list[Epoch]:
     """Train a captioner, and return what each epoch achieved. `edgecap.export.export` makes an engine of the run.
 
@@ -50,8 +53,13 @@ def train(
         features: Ready-made region features, to train on in place of photos.
         start: An engine, by path or name, whose decoder is to be fine-tuned.
         resume: Go on with the run in `out`, or begin it if it has not begun.
+        own: A decoder of your own, as "FILE.py:CLASS". The file is run, and the run keeps a copy.
+        check: Called with the decoder before the first step, such as `edgecap.export.require_compilable`.
     """
     given = read_settings(config) if isinstance(config, str | os.PathLike) else config or {}
+    kind = None if own is None else load_decoder(own)
+    if kind is not None:
+        given = {**given, "architecture": kind.architecture}
     folder = RunFolder(Path(out))
     with joining() as workers:
         before = folder.read_setup() if resume and folder.started else None
@@ -63,8 +71,9 @@ def train(
             dataset = load_dataset(Path(dataset), None if images is None else Path(images))
         training, validation = _splits(dataset)
         if before is None:
-            settled = new_config(given, training, source, engine)
+            settled = new_config(given, training, source, engine, kind)
         else:
+            kind = decoder_of_run(folder.path, before.config.architecture, kind)
             _require_same_start(before, source, engine)
             settled = resumed_config(given, before.config, folder.read_tensors("last")[1] if folder.has("last") else [])
         _require_enough(training, settled, workers)
@@ -86,7 +95,9 @@ def train(
             width = encoder.width if isinstance(encoder, Encoder) else len(encoder.check)
         else:
             store, width = regions, regions.width
-        decoder = _decoder(settled, engine, training, width)
+        decoder = _decoder(settled, engine, training, width, kind)
+        if check is not None:
+            check(decoder)
         settled = replace(settled, model=model_table(to_builtins(decoder.settings)))  # a later default cannot change it
         card = _card(settled, dataset, encoder, engine)
         setup = Setup(settled, source, engine.checksum if engine else "", width, decoder.vocabulary, seen, card)
@@ -97,6 +108,8 @@ def train(
                 if before is None:
                     folder.require_free()  # another run may have taken it meanwhile
                 folder.write_setup(setup, encoder if isinstance(encoder, Encoder) else None, engine)
+                if kind is not None:
+                    folder.write(KEPT_SOURCE, kind.source)
             workers.wait()
             tell(workers, _summary(decoder, training, settled, workers))
             data = Data(training, validation, store, fine_tuning=engine is not None)
@@ -144,16 +157,18 @@ def _encoder(config: Config, engine: Engine | None, folder: RunFolder) -> Encode
     return create_encoder(config.encoder)
 
 
-def _decoder(config: Config, engine: Engine | None, training: Sequence[Photo], width: int) -> Decoder:
+def _decoder(
+    config: Config, engine: Engine | None, training: Sequence[Photo], width: int, kind: type[OwnDecoder] | None
+) -> Decoder:
     vocabulary = build_vocabulary(training, config.words, engine.vocabulary if engine else None)
     torch.manual_seed(config.seed)
     if engine is None:
-        decoder = create_model(config.architecture, vocabulary, **config.model, features=width)
+        decoder = create_model(kind or config.architecture, vocabulary, **config.model, features=width)
         decoder.start_from_frequencies(count_words(training, vocabulary, config.words))
         return decoder
     if width != engine.program.features:
         raise DataError(f"the features are {width} wide, but the engine of --from takes {engine.program.features}")
-    return grow(model_from_engine(engine), vocabulary, **config.model)
+    return grow(model_from_engine(engine, kind), vocabulary, **config.model)
 
 
 def _card(config: Config, dataset: Dataset, encoder: Encoder | EncoderGraph | None, engine: Engine | None) -> Card:
