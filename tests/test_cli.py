@@ -90,6 +90,18 @@ def test_json_has_the_score_and_confidence(capsys, said):
     assert result["score"] < 0 < result["confidence"] < 1
 
 
+def test_always_describes_even_a_black_frame(capsys, tmp_path):
+    Image.new("RGB", (64, 48)).save(black := tmp_path / "black.png")
+    always, usual = (run(capsys, "caption", black, *words)[1] for words in (["--always"], []))
+    assert always == [edgecap.Captioner(unclear=False).caption(black)] and usual == [edgecap.Captioner().caption(black)]
+
+
+def test_the_folder_of_weights_reaches_the_engine(capsys, monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr("edgecap.captioner.with_weights_from", lambda engine, folder: asked.append(folder) or engine)
+    assert run(capsys, "caption", CAT, "--weights", tmp_path)[0] == 0 and asked == [tmp_path]
+
+
 def test_the_search_obeys_its_options(capsys):
     (line,) = run(capsys, "caption", CAT, "--ban", "Cat", "--min-words", 13, "--beam", 1)[1]
     assert "cat" not in line.split() and len(line.split()) >= 13
@@ -103,6 +115,7 @@ def test_the_search_obeys_its_options(capsys):
         (["caption", CAT, "--engine", "tiny"], "embedded engines are: nano"),
         (["caption", CAT, "--engine", STORED / "run" / "best.safetensors"], "`edgecap export` makes one"),
         (["caption", CAT, CAT, "--engine", STORED / "nic.edgecap"], "nic.edgecap' has no encoder"),
+        (["caption", CAT, "--every", 0], "every must be"),
         (["caption", CAT, "--beam", 99], "from 1 to 8"),
         (["caption", CAT, "--backend", "tpu"], "one of auto, cuda"),
         (["caption", CAT, "--backend", "cuda", "--device", 999], "GPU|driver"),

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -20,15 +20,20 @@ class Prepared(NamedTuple):
     seconds: float
 
 
-def batches(pipeline: Pipeline, frames: Iterable[Any], color: Color, threads: int) -> Iterator[list[Prepared]]:
-    """The frames in order, prepared. It reads only a little ahead, so its memory does not grow with their number."""
+Attempt = Prepared | FrameError
+
+
+def attempts(
+    pipeline: Pipeline, frames: Iterable[Any], color: Color, threads: int
+) -> Generator[list[Attempt], None, None]:
+    """The frames in order, each prepared or refused. It reads only a little ahead, so its memory stays flat."""
     _require_several(frames)
     preprocessing = pipeline.preprocessing
     lent = not isinstance(frames, Sized)  # a generator may fill the same buffer again for its next frame
     helped = threads > 1 and not (isinstance(frames, Sized) and len(frames) < 2)
     encode = pipeline.encoding_ahead() if helped else None
 
-    def prepare(index: int, frame: Any) -> Prepared:
+    def prepare(frame: Any) -> Attempt:
         start = time.perf_counter()
         try:
             if _is_file(frame):  # shrunk at once, since a batch of decoded photos could fill the memory
@@ -36,19 +41,19 @@ def batches(pipeline: Pipeline, frames: Iterable[Any], color: Color, threads: in
             else:
                 ready = pipeline.prepare(frame, color, copy=lent)
         except FrameError as error:
-            raise FrameError(f"frame {index}: {error}") from error
+            return error
         return Prepared(ready, time.perf_counter() - start)
 
-    def advanced(prepared: Prepared) -> Prepared:
-        return prepared._replace(frame=encode(prepared.frame)) if encode else prepared
+    def advanced(tried: Attempt) -> Attempt:
+        return tried._replace(frame=encode(tried.frame)) if encode and isinstance(tried, Prepared) else tried
 
     queue, helpers = _Queue(), ThreadPoolExecutor(threads, "edgecap")
     try:
-        for index, frame in enumerate(frames):
+        for frame in frames:
             if helped and _is_file(frame):  # any other frame could change, or be read lazily, under a helper's hands
-                queue.add(helpers.submit(lambda *given: advanced(prepare(*given)), index, frame))
+                queue.add(helpers.submit(lambda file: advanced(prepare(file)), frame))
             else:
-                prepared = prepare(index, frame)
+                prepared = prepare(frame)
                 queue.add(helpers.submit(advanced, prepared) if encode else prepared)
             ahead = 0 if lent and is_on_gpu(frame) else pipeline.most_images + 2 * threads  # that one was not copied
             while len(queue) > ahead or queue.bytes >= _MOST_BYTES:
@@ -59,17 +64,17 @@ def batches(pipeline: Pipeline, frames: Iterable[Any], color: Color, threads: in
         helpers.shutdown(cancel_futures=True)
 
 
-class _Queue(deque["Prepared | Future[Prepared]"]):
+class _Queue(deque["Attempt | Future[Attempt]"]):
     bytes = 0  # of the frames that need no helper. A helper's result is no larger than the encoder's input
 
-    def add(self, item: "Prepared | Future[Prepared]") -> None:
+    def add(self, item: "Attempt | Future[Attempt]") -> None:
         self.append(item)
         self.bytes += item.frame.nbytes if isinstance(item, Prepared) else 0
 
-    def take(self, most: int) -> list[Prepared]:
+    def take(self, most: int) -> list[Attempt]:
         items = [self.popleft() for _ in range(min(most, len(self)))]
         self.bytes -= sum(item.frame.nbytes for item in items if isinstance(item, Prepared))
-        return [item if isinstance(item, Prepared) else item.result() for item in items]
+        return [item.result() if isinstance(item, Future) else item for item in items]
 
 
 def _is_file(frame: Any) -> bool:

@@ -3,76 +3,106 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from edgecap.backends.base import MOST_IMAGES
-from edgecap.caption import Caption
-from edgecap.captioner import Captioner
 from edgecap.cli import report
-from edgecap.engine import DEFAULT_ENGINE
-from edgecap.errors import FrameError, SettingError
+from edgecap.cli.options import add_captioner_arguments, open_captioner
+from edgecap.cli.progress import Progress
+from edgecap.errors import SettingError
+from edgecap.outputs.sidecars import has_sidecar, write_sidecar
+from edgecap.outputs.subtitles import writing_subtitles
+from edgecap.sources.names import Kind, kind_of
+from edgecap.stream import Result
 
 # A tab or a line break in a file's name must not start another field or line.
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_SOURCES = "a photo, folder, glob, video, camera's number, URL, GStreamer pipeline, or - for standard input"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="an image file, or - for standard input")
-    parser.add_argument("--engine", default=DEFAULT_ENGINE, help="an engine file or name (default: %(default)s)")
-    parser.add_argument("--backend", default="auto", help="cpu, cuda, triton or tensorrt (default: the fastest here)")
-    parser.add_argument("--device", type=int, default=0, metavar="N", help="which GPU to use (default: 0)")
-    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: the cores allowed, up to 4)")
-    parser.add_argument("--beam", type=int, default=3, metavar="K", help="1 is greedy (default: %(default)s)")
-    parser.add_argument("--min-words", type=int, default=1, metavar="N", help="(default: %(default)s)")
-    parser.add_argument("--max-words", type=int, metavar="N", help="(default: the engine's, usually 20)")
-    parser.add_argument("--ban", action="append", default=[], metavar="WORD", help="never say this word; repeatable")
-    parser.add_argument("--json", action="store_true", help="print one JSON object a line, with score and confidence")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCES)
+    add_captioner_arguments(parser)
+    output = parser.add_argument_group("output")
+    output.add_argument("--json", action="store_true", help="print one JSON object a line, with score and confidence")
+    output.add_argument("--every", type=float, metavar="SECONDS", help="of video (default: all; 1 for subtitles)")
+    output.add_argument("--changes", action="store_true", help="leave out a caption that repeats the one before")
+    files = output.add_mutually_exclusive_group()
+    files.add_argument("--txt", action="store_true", help="write a .txt beside each photo that has none yet")
+    files.add_argument("--subtitles", type=Path, metavar="FILE", help="write a video's captions to a .srt or .vtt file")
+    output.add_argument("--force", action="store_true", help="replace subtitles that exist")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Go on past a file that cannot be read, but name it and exit non-zero."""
-    sources, status = arguments.sources, 0
-    names = ("backend", "device", "threads", "beam", "min_words", "max_words")
-    options = {name: getattr(arguments, name) for name in names}
-    with Captioner(arguments.engine, banned=arguments.ban, build=len(sources) > 1, **options) as captioner:
-        if captioner.engine.encoder is None:
-            raise SettingError(f"{arguments.engine!r} has no encoder: it takes ready-made features, and no photos")
-        for source, caption in zip(sources, _captions(captioner, sources), strict=True):
-            if isinstance(caption, FrameError):
-                report(caption)
-                status = 1
-                continue
-            if arguments.json:
-                line = json.dumps({"source": source, **caption.as_dict()})
-            else:
-                line = caption if len(sources) == 1 else f"{source.translate(_ESCAPES)}\t{caption}"
-            print(line, flush=True)
+    kinds = [kind_of(source) for source in arguments.sources]
+    _check(arguments, kinds)
+    every = 1.0 if arguments.subtitles and arguments.every is None else arguments.every
+    named = len(kinds) > 1 or kinds[0] in (Kind.FOLDER, Kind.GLOB)
+    status, last = 0, None
+    with ExitStack() as held:
+        if arguments.subtitles:
+            subtitles = held.enter_context(writing_subtitles(arguments.subtitles, arguments.force))
+        captioner = held.enter_context(open_captioner(arguments, build=kinds not in ([Kind.PHOTO], [Kind.PIPE])))
+        progress = held.enter_context(closing(Progress(arguments.sources, kinds)))
+
+        def fail(problem: object) -> None:
+            nonlocal status
+            status = 1
+            if arguments.subtitles and last is None:
+                raise SettingError(str(problem))  # no subtitles are better than empty ones
+            with progress.hidden():
+                report(problem)
+
+        def done(photo: str) -> bool:
+            return has_sidecar(photo) and progress.skip()
+
+        skip = done if arguments.txt else None
+        results = captioner.stream(arguments.sources, every=every, changes=arguments.changes, skip=skip, on_error=fail)
+        for last in held.enter_context(closing(results)):
+            if arguments.subtitles:
+                subtitles.show(last.caption, last.time or 0)
+            if arguments.txt and (problem := _write_txt(last)):
+                fail(problem)
+            with progress.hidden():
+                print(_json(last) if arguments.json else _line(last, named), flush=True)
+            progress.advance(last)
+        if arguments.subtitles and last and every:
+            end = (last.time or 0) + every
+            subtitles.show("", min(end, last.duration or end))
+    if progress.skipped:
+        print(f"edgecap: photos that had a .txt already, and were left alone: {progress.skipped:,}", file=sys.stderr)
     return status
 
 
-def _captions(captioner: Captioner, sources: list[str]) -> Iterator[Caption | FrameError]:
-    """In batches, but for a batch that holds a bad file, which is taken again one by one."""
-    for start in range(0, len(sources), MOST_IMAGES):
-        chunk = sources[start : start + MOST_IMAGES]
-        frames = [_frame(source) for source in chunk]
-        if len(frames) > 1:
-            with suppress(FrameError):
-                yield from captioner.caption_batch(frames)
-                continue
-        for frame in frames:
-            try:
-                yield captioner.caption(frame)
-            except FrameError as error:
-                yield error
+def _check(arguments: argparse.Namespace, kinds: list[Kind]) -> None:
+    if arguments.subtitles and kinds != [Kind.VIDEO]:
+        raise SettingError("--subtitles takes one video file")
+    if arguments.txt and not set(kinds) <= {Kind.PHOTO, Kind.FOLDER, Kind.GLOB}:
+        raise SettingError("--txt takes photos and folders; for a video there is --subtitles")
+    if arguments.changes and (arguments.txt or arguments.subtitles):
+        raise SettingError("--changes thins what is printed: every photo needs its .txt, and subtitles join repeats")
+    if arguments.force and not arguments.subtitles:
+        raise SettingError("--force replaces only subtitles; to caption a photo again, delete its .txt")
 
 
-def _frame(source: str) -> str | bytes:
-    """A pipe can be read only once, so its bytes stand in for it."""
-    if source == "-":
-        return sys.stdin.buffer.read()
-    with suppress(OSError):  # the attempt to caption it names the cause
-        if Path(source).is_fifo():
-            return Path(source).read_bytes()
-    return source
+def _write_txt(result: Result) -> str | None:
+    """Returns what went wrong."""
+    assert result.source is not None
+    if result.time is not None:  # a glob can match one
+        return f"{result.source!r} is a video, and gets no .txt" if result.index == 0 else None
+    try:
+        write_sidecar(result.source, result.caption)
+    except OSError as error:
+        return f"cannot write the .txt of {result.source!r}: {error.strerror}"
+    return None
+
+
+def _json(result: Result) -> str:
+    place = {} if result.time is None else {"index": result.index, "time": round(result.time, 3)}
+    return json.dumps({"source": result.source, **place, **result.caption.as_dict()})
+
+
+def _line(result: Result, named: bool) -> str:
+    fields = [result.source if named else None, None if result.time is None else f"{result.time:.3f}", result.caption]
+    return "\t".join(field.translate(_ESCAPES) for field in fields if field is not None)

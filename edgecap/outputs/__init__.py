@@ -1,0 +1,1 @@
+"""Files that captions are written to."""
