@@ -86,7 +86,7 @@ class DetrEncoder(Encoder):
         self.register_buffer("waves", _waves(math.ceil(side / _STRIDE), hidden // 2))
         self.eval().requires_grad_(False)
         self.width = 4 + self.classes.out_features + hidden
-        self.spec = EncoderSpec(hub.repository, Preprocessing(side), shape.num_queries, hub)
+        self.spec = EncoderSpec(hub.repository, Preprocessing(side), shape.num_queries, hub, boxes=True)
         self.terms = f"The encoder is {hub.repository}, unchanged, from the Hugging Face hub"
         self.terms += " (licence: Apache-2.0)." if hub.repository.startswith("facebook/detr-") else "."
 

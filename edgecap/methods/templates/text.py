@@ -89,7 +89,8 @@ def known(name: str, names: Collection[str], kind: str) -> str:
     """The one of `names` that a user means."""
     if plain(name) in names:
         return plain(name)
-    if close := difflib.get_close_matches(plain(name), names, 1, 0.7):
-        raise SettingError(f"there is no {kind} {name!r}; did you mean {close[0]!r}?")
-    choices = f"choose from {', '.join(names)}" if len(names) < 20 else "docs/templates.md lists them"
-    raise SettingError(f"there is no {kind} {name!r}; {choices}")
+    if len(names) < 20:
+        raise SettingError(f"there is no {kind} {name!r}; choose from {', '.join(names)}")
+    close = difflib.get_close_matches(plain(name), names, 1, 0.7)
+    remedy = f"did you mean {close[0]!r}?" if close else "docs/templates.md lists them"
+    raise SettingError(f"there is no {kind} {name!r}; {remedy}")
