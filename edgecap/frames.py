@@ -72,9 +72,7 @@ def read_frame(frame: Frame, color: Color = "rgb", side: int | None = None) -> I
         with _seekable(frame) as file:
             image = _open(file, color)
             _check_size(*image.size)
-            if side and image.format in ("JPEG", "MPO") and image.width * image.height > _LARGE_JPEG:
-                image.draft(None, (_DETAIL * side, _DETAIL * side))
-            return _to_rgb(image)
+            return _to_rgb(_reduced(image, side) if side else image)
     except IsADirectoryError as error:
         raise FrameError(f"cannot read {_name(frame)}: it is a folder; name its photos, as in FOLDER/*.jpg") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
@@ -128,7 +126,9 @@ def _seekable(source: Any) -> Iterator[IO[bytes]]:
 
 
 def _open(file: IO[bytes], color: Color) -> Image.Image:
-    head = file.read(12)
+    head = file.read(30)
+    if head[8:15] == b"WEBPVP8" and len(head) == 30:  # Pillow makes room for the pixels before it tells their number
+        _check_size(*_webp_size(head))
     for load_plugins in (Image.preinit, Image.init):  # the second is slow, and only the rarer formats need it
         load_plugins()
         try:
@@ -138,13 +138,20 @@ def _open(file: IO[bytes], color: Color) -> Image.Image:
         except Image.DecompressionBombError:  # Pillow's own limit, which is above ours unless a program has lowered it
             most = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or 0))
             raise FrameError(f"it is over the limit of {most:,} pixels") from None
-    if head[4:] in _HEIC_BRANDS:
+    if head[4:12] in _HEIC_BRANDS:
         return _open_heic(file)
     if not head:
         raise FrameError("it is empty")
     if color in YUV:
         raise FrameError(f"raw {color} bytes do not tell their size: give np.frombuffer(raw, np.uint8).reshape(...)")
     raise FrameError(f"it is not an image that Pillow can read as {', '.join(_FORMATS)} or HEIC")
+
+
+def _webp_size(head: bytes) -> tuple[int, int]:
+    """From the first chunk, which is extended (X), lossless (L) or lossy. The first two store each side less one."""
+    first, apart, bits = {b"X": (192, 24, 24), b"L": (168, 14, 14)}.get(head[15:16], (208, 16, 14))
+    number, less_one = int.from_bytes(head, "little") >> first, head[15:16] != b" "
+    return number % (1 << bits) + less_one, (number >> apart) % (1 << bits) + less_one
 
 
 def _open_heic(file: IO[bytes]) -> Image.Image:
@@ -154,6 +161,15 @@ def _open_heic(file: IO[bytes]) -> Image.Image:
         raise FrameError(f"HEIC needs an extra: {how_to_install('heic')}") from None
     file.seek(0)
     return HeifImageFile(file)
+
+
+def _reduced(image: Image.Image, side: int) -> Image.Image:
+    """A very large JPEG at a half, a quarter or an eighth of its size, which its decoder gives for much less work."""
+    large = image.format in ("JPEG", "MPO") and image.width * image.height > _LARGE_JPEG
+    if not large or (drafted := image.draft(None, (_DETAIL * side, _DETAIL * side))) is None:
+        return image
+    # Sides are rounded up, and the last pixels lie partly outside the photo. Keeping them would shift all the others.
+    return image.resize(image.size, Image.Resampling.BICUBIC, box=drafted[1])
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

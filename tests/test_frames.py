@@ -156,8 +156,17 @@ def test_only_a_very_large_jpeg_is_decoded_smaller_and_it_looks_the_same():
     sizes = [read_frame(large, side=side).size for side in (None, 384, 224, 128, 32)]
     assert sizes == [(1601, 2561), (1601, 2561), (801, 1281), (401, 641), (201, 321)]
     opened = Image.open(io.BytesIO(large))
-    assert difference(Preprocessing(128).pixels(large), Preprocessing(128).pixels(opened)) < 1.5
+    assert difference(Preprocessing(128).pixels(large), Preprocessing(128).pixels(opened)) < 0.5
     assert opened.size == (2561, 1601)
+
+
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"exif": b"Exif\0\0extended"}], ids=str)
+def test_each_kind_of_webp_is_measured_before_pillow_makes_room_for_it(monkeypatch, options):
+    webp = encoded(RGB, "WEBP", **options)
+    monkeypatch.setattr(frames, "MAX_PIXELS", 100)
+    monkeypatch.delattr(Image, "open")
+    with pytest.raises(FrameError, match="16x12"):
+        read_frame(webp)
 
 
 def test_the_limit_on_pixels_is_of_the_whole_jpeg(monkeypatch):

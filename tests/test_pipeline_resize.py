@@ -2,18 +2,22 @@
 
 import importlib.util
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from edgecap import Captioner
 from edgecap.backends.gpu import Device, DeviceArray, DeviceBuffer, Stream, nvrtc
 from edgecap.backends.resize import SOURCE, Pixels, Resizer
 from edgecap.backends.to_host import to_host
 from edgecap.frames import Preprocessing, read_frame
 from edgecap.yuv import YUV
+from support.engines import SIDE, random_frame, tiny_engine
 from support.gpus import EITHER, gpu_with_tensorrt, on_gpu
+from support.pictures import encoded
 from support.tools import need
 
 ORDERS = st.sampled_from(["rgb", "bgr"])
@@ -117,6 +121,20 @@ def test_a_fourth_channel_on_the_gpu_is_padding_unless_any_byte_of_it_is_set(res
     assert_pillows(pixels[0], padded[..., :3], "bgr")
     assert pixels[1].min() >= 254
     assert_pillows(pixels[2], padded[:3, :, :3], "bgr")
+
+
+@pytest.mark.parametrize("kind", EITHER)
+def test_yuv_bgrx_and_a_large_jpeg_get_the_cpus_caption_without_a_conversion_at_full_size(kind, monkeypatch):
+    monkeypatch.setattr("edgecap.frames._LARGE_JPEG", 10_000)
+    nv12, bgrx = random_frame(0)[..., 0], random_frame(1, channels=4) * np.uint8([1, 1, 1, 0])
+    jpeg, cpu = encoded(random_frame(2, 12 * SIDE, 16 * SIDE), "JPEG"), Captioner(tiny_engine("fp32"), backend="cpu")
+    expected = [cpu.caption(nv12, "nv12")] * 2 + [cpu.caption(bgrx[..., :3], "bgr"), cpu.caption(jpeg)]
+    with gpu_with_tensorrt(kind), Captioner(tiny_engine("fp32"), backend="tensorrt") as captioner:
+        given = [(nv12, "nv12"), (on_gpu(nv12), "nv12"), (on_gpu(bgrx), "bgr"), (jpeg, "rgb")]
+        with mock.patch.object(Resizer, "load", autospec=True, side_effect=Resizer.load) as load:
+            assert [captioner.caption(*frame) for frame in given] == expected
+    loaded = [call.args[1][0].array.shape for call in load.call_args_list]
+    assert loaded == [nv12.shape, nv12.shape, bgrx.shape, (3 * SIDE, 4 * SIDE, 3)]
 
 
 @pytest.mark.parametrize("shape", [(5,), (0, 4, 3), (4, 4, 2), (2, 8, 8), (9, 8, 8), (2, 4, 4, 3)])

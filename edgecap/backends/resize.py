@@ -33,7 +33,6 @@ class Pixels(NamedTuple):
     @classmethod
     def of(cls, array: np.ndarray | DeviceArray, color: Color) -> "Pixels | None":
         """The array as `read_frame` would see it, or None if `read_frame` must convert it or refuse it."""
-        color = {True: "bgr", False: "rgb"}[color] if isinstance(color, bool) else color  # TRANSITION
         require_color(color)
         layout = _yuv_rows(array, color) if color in YUV else channels_last(array.shape, array.strides)
         if layout is None or array.dtype != np.uint8 or not 0 < layout[0][0] * layout[0][1] <= MAX_PIXELS:
@@ -47,10 +46,6 @@ class Pixels(NamedTuple):
     def copied(self) -> "Pixels":
         """Safe from whoever fills the same buffer on the host again."""
         return self._replace(array=self.array.copy()) if isinstance(self.array, np.ndarray) else self
-
-    @property
-    def bgr(self) -> Color:  # TRANSITION
-        return self.color
 
     @property
     def nbytes(self) -> int:
