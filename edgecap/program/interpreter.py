@@ -56,11 +56,8 @@ def evaluate(op: AnyOp, inputs: list[np.ndarray], weights: dict[str, Weight]) ->
             cell = sigmoid(keep) * inputs[1] + sigmoid(write) * squash(candidate)
             return [sigmoid(show) * squash(cell), cell]
         case Attend():
-            keys, values, query, *sharpness = inputs
-            scores = FUNCTIONS[op.activation](keys + query[:, None]) @ weights[op.weight].values  # [beams, regions]
-            scores = scores * sharpness[0] if sharpness else scores
-            total = log_sum_exp(scores)
-            return [values[scores.argmax(1)] if op.hard else np.exp(scores - total) @ values, total]
+            values, scores = inputs[1], attention_scores(op, inputs, weights)
+            return [values[scores.argmax(1)] if op.hard else softmax(scores) @ values, log_sum_exp(scores)]
         case Map():
             return [FUNCTIONS[op.function](x)]
         case Arithmetic():
@@ -70,6 +67,13 @@ def evaluate(op: AnyOp, inputs: list[np.ndarray], weights: dict[str, Weight]) ->
         case Concat():
             rows = max(map(len, inputs))
             return [np.hstack([np.broadcast_to(part, (rows, part.shape[1])) for part in inputs])]
+
+
+def attention_scores(op: Attend, inputs: list[np.ndarray], weights: dict[str, Weight]) -> np.ndarray:
+    """[beams, regions], before the softmax."""
+    keys, _, query, *sharpness = inputs
+    scores = FUNCTIONS[op.activation](keys + query[:, None]) @ weights[op.weight].values
+    return scores * sharpness[0] if sharpness else scores
 
 
 def run(ops: Iterable[AnyOp], values: Values, weights: dict[str, Weight]) -> Values:
@@ -89,6 +93,10 @@ def word_table(program: Program, words: np.ndarray) -> Values:
 def log_sum_exp(x: np.ndarray) -> np.ndarray:
     top = x.max(1, keepdims=True)
     return top + np.log(np.exp(x - top).sum(1, keepdims=True))
+
+
+def softmax(x: np.ndarray) -> np.ndarray:
+    return np.exp(x - log_sum_exp(x))
 
 
 class Beams:
