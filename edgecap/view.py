@@ -22,7 +22,6 @@ _DARK = 40  # levels of brightness
 _CONTRAST, _CONTRAST_IN_THE_DARK = 4, 8  # levels that the strongest corner must reach. Hot pixels stand out on black
 _GRAINY = 4  # levels of noise in a cell
 _SHARPNESS = 0.33  # with 112 cells in a row. Most photos have over 1; a Gaussian blur of 8 pixels in 640 leaves 0.15
-_SHARPNESS_AT_MOST = 0.6  # with fewer cells blur spans fewer, and the bar rises; but sharp photos get no sharper
 
 
 class Grid(NamedTuple):
@@ -97,7 +96,7 @@ def judge(sums: Sums, grid: Grid) -> Flaw | None:
         return "dark" if dark else "noisy" if noise > _GRAINY * _LEVEL else "blank"
     if _is_static(mean):
         return "noisy"
-    sharpness = min(_SHARPNESS * (112 / grid.columns) ** 2, _SHARPNESS_AT_MOST)
+    sharpness = _SHARPNESS * 112 / grid.columns  # the same blur spans more cells of a finer grid
     return "blurred" if _is_blurred(mean, noise, sharpness) else None
 
 
