@@ -4,6 +4,7 @@ Shapes are real, so a model may use `len(x)` or branch on its settings. What dep
 is simply computed, and stored as a constant. A call that has no op is an error only if the logits depend on it.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -19,9 +20,9 @@ from torch.utils._pytree import tree_leaves
 from edgecap.errors import ProgramError
 from edgecap.program import ops
 from edgecap.program.ops import FEATURES, WORD, Product, Program, State, Weight
-from edgecap.program.passes import prune
+from edgecap.program.passes import lower, prune
 from edgecap.program.shapes import shapes_of
-from edgecap.training.layers import Attended, Regions, Squash
+from edgecap.training.layers import Attended, Cell, Regions, Squash
 from edgecap.training.models.base import Decoder, map_tensors, weights_by_name
 
 _OPERATORS: dict[str, ops.Operator] = {name: name for name in get_args(ops.Operator)}
@@ -61,6 +62,11 @@ def trace(model: Decoder) -> Program:
     return program
 
 
+def require_compilable(model: Decoder) -> None:
+    """Raise now the `ProgramError` that export would raise after training. The model is left as it is."""
+    lower(trace(copy.deepcopy(model).cpu().float().eval()), project_regions=False)
+
+
 class _NoOp(Exception):
     """A call cannot be expressed in ops."""
 
@@ -76,6 +82,7 @@ class _Recorder(TorchFunctionMode):
         self._stored = {tensor: name for name, tensor in named.items()}  # tensors hash by identity
         self._values: dict[Tensor, str] = {}
         self._layers = [type(model).__name__]
+        self._kinds = {name: type(layer).__name__ for name, layer in model.named_modules()}
         self._numbers = count()
 
     @contextmanager
@@ -112,12 +119,10 @@ class _Recorder(TorchFunctionMode):
         kwargs, call = kwargs or {}, func.__name__
         traced = any(isinstance(leaf, Tensor) and leaf in self._values for leaf in tree_leaves((args, kwargs)))
         if traced and call in _READS_VALUES:
-            raise ProgramError(
-                f"{self._layers[-1]} reads a tensor's value in Python ({call}), so it cannot be compiled"
-            )
+            raise ProgramError(f"{self._caller} reads a tensor's value in Python ({call}), so it cannot be compiled")
         result = func(*args, **kwargs)
         if traced and call not in _SHAPE_ONLY:
-            problem = f"{self._layers[-1]} calls {call}, which a step program has no op for in this form"
+            problem = self._problem(call, tree_leaves((args, kwargs)))
             try:
                 names = self._record(call, result, args, kwargs)
             except (_NoOp, TypeError):  # TypeError: arguments that the op does not have
@@ -128,6 +133,19 @@ class _Recorder(TorchFunctionMode):
                 if index >= len(names):
                     self.unsupported[self._values[tensor]] = problem
         return result
+
+    @property
+    def _caller(self) -> str:
+        name = self._layers[-1]
+        return name if len(self._layers) == 1 else f"the {self._kinds[name]} layer {name}"
+
+    def _problem(self, call: str, arguments: list[Any]) -> str:
+        """What to say if `call` has no op. A model that only slices what a layer gave hears about that layer."""
+        names = [self._values.get(leaf, "") for leaf in arguments if isinstance(leaf, Tensor)]
+        earlier = [self.unsupported[name] for name in names if name in self.unsupported]
+        if earlier and len(self._layers) == 1:
+            return earlier[0]
+        return f"{self._caller} calls {call}, which a step program has no op for in this form"
 
     def _record(self, call: str, result: Any, args: Any, kwargs: dict[str, Any]) -> list[str]:
         """Add the ops of one call. Returns the names of its results."""
@@ -182,6 +200,14 @@ class _Recorder(TorchFunctionMode):
 
     def _on_update_lstm(self, gates: Tensor, cell: Tensor, activation: Squash) -> list[str]:
         return self._emit(ops.Lstm, [self.name(gates), self.name(cell)], 2, activation=activation)
+
+    def _on_lstm_cell(
+        self, x: Tensor, state: Cell, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+    ) -> list[str]:
+        """PyTorch's own `LSTMCell`."""
+        products = self._on_linear(x, w_ih, b_ih) + self._on_linear(state[0], w_hh, b_hh)
+        gates = self._emit(ops.Arithmetic, products, operator="add")
+        return self._emit(ops.Lstm, [*gates, self.name(state[1])], 2, activation="tanh")
 
     def _on_attend(
         self, query: Tensor, regions: Regions, weight: Tensor, sharpness: Tensor | None, activation: str, hard: bool

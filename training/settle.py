@@ -14,7 +14,8 @@ from edgecap.limits import MAX_WORDS
 from edgecap.training.checkpoint import Epoch, Source
 from edgecap.training.config import Config, EncoderConfig, make_config
 from edgecap.training.datasets import Photo
-from edgecap.training.models import ARCHITECTURES
+from edgecap.training.models import class_of
+from edgecap.training.models.base import Decoder
 from edgecap.vocabulary import tokenise
 
 _FEWEST_STEPS = 400  # fewer teach little, however small the data set
@@ -24,16 +25,23 @@ _VIEWS_FOR_FEW_PHOTOS = 4
 _FEW_PHOTOS = 500
 
 
-def new_config(given: Mapping[str, Any], photos: Sequence[Photo], source: Source, start: Engine | None) -> Config:
-    """The defaults, under the preset, under what suits these training photos, under what was given."""
+def new_config(
+    given: Mapping[str, Any],
+    photos: Sequence[Photo],
+    source: Source,
+    start: Engine | None,
+    own: type[Decoder] | None = None,
+) -> Config:
+    """The defaults, under the preset, under what suits these training photos, under what was given.
+
+    `own` is the class of a user's own decoder. Whether it is the one in `start` is for the engine's check to say.
+    """
     chosen = make_config(given)
-    _refuse_contradictions(given, chosen, source, start)
+    _refuse_contradictions({} if own else given, chosen, source, start)
     if start is not None:
         preset = {**_FINE_TUNING, "architecture": start.architecture, "model": model_table(start.settings)}
-    elif chosen.architecture in ARCHITECTURES:
-        preset = getattr(ARCHITECTURES[chosen.architecture], chosen.preset)
     else:
-        raise SettingError(f"unknown architecture {chosen.architecture!r}; choose from {', '.join(ARCHITECTURES)}")
+        preset = getattr(class_of(own or chosen.architecture), chosen.preset)
     suited = _suited(make_config(preset), photos, source) if chosen.preset == "small" else {}
     config = make_config(preset if source == "encoder" else {**preset, "encoder": {}}, suited, given)
     if not config.cross_entropy.epochs and not (start is not None and config.self_critical.epochs):

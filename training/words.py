@@ -37,6 +37,8 @@ def build_vocabulary(photos: Sequence[Photo], config: WordsConfig, known: Vocabu
         own = replace(own, max_words=min(config.max_words + 1, MAX_WORDS))  # the end token takes a step
     if known is None:
         return own
+    if known.unknown == known.end:  # an imported model that has no such token: a rare word must not end the caption
+        known = replace(known, words=(*known.words, own.words[own.unknown]), unknown=len(known))
     new = [word for word in common if word not in known.numbers]
     repeats, max_words = known.repeats or own.repeats, max(known.max_words, own.max_words)
     return replace(known, words=(*known.words, *new), repeats=repeats, max_words=max_words)
@@ -57,7 +59,7 @@ def count_words(photos: Sequence[Photo], vocabulary: Vocabulary, config: WordsCo
 @torch.no_grad()
 def grow(model: Decoder, vocabulary: Vocabulary, **settings: object) -> Decoder:
     """A copy of `model` for a vocabulary that extends its own. A new word starts near the average old one."""
-    grown = create_model(model.architecture, vocabulary, **{**to_builtins(model.settings), **settings})
+    grown = create_model(type(model), vocabulary, **{**to_builtins(model.settings), **settings})
     known = weights_by_name(model)
     for name, tensor in weights_by_name(grown).items():
         old = known[name]

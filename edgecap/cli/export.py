@@ -11,10 +11,17 @@ from edgecap.extras import requiring
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="RUN", help="a run folder (its best checkpoint) or a checkpoint; for --onnx, also an engine")
+    add(
+        "source",
+        metavar="RUN",
+        help="a run folder (its best checkpoint), or a checkpoint of ours, of ImageCaptioning.pytorch or of "
+        "a-PyTorch-Tutorial-to-Image-Captioning; for --onnx, also an engine",
+    )
     add("-o", "--out", metavar="FILE", help="the engine to write, such as model.edgecap")
     add("--onnx", type=Path, metavar="DIR", help="write plain ONNX files, for DeepStream or Triton Inference Server")
     add("--precision", choices=get_args(Precision), help="of the decoder's weights (default: int8)")
+    add("--words", metavar="FILE", help="another project's word map or infos file (default: the one beside it)")
+    add("--arch", metavar="FILE.py:CLASS", help="allow the code of a run's own decoder, if you have not run it before")
     add("--force", action="store_true", help="replace files that are already there")
 
 
@@ -40,12 +47,25 @@ def _engine(arguments: argparse.Namespace) -> Engine:
     if not Path(source).is_dir() and (source in embedded_engines() or source.endswith(".edgecap")):
         if arguments.out or arguments.precision:
             raise SettingError(f"{source!r} is an engine already, so it takes --onnx, but neither -o nor --precision")
+        if arguments.words or arguments.arch:
+            raise SettingError(f"{source!r} is an engine already, so it needs neither --words nor --arch")
         return load_engine(source)
     from edgecap.export import build_engine, export
 
+    if arguments.arch is not None:
+        _allow(arguments.arch, Path(source))
     if arguments.out is None:
-        return build_engine(source, precision)
-    engine = export(source, arguments.out, precision, force=arguments.force)
+        return build_engine(source, precision, words=arguments.words)
+    engine = export(source, arguments.out, precision, force=arguments.force, words=arguments.words)
     megabytes = Path(arguments.out).stat().st_size / 1e6
     print(f"{arguments.out}: {engine.architecture}, {engine.precision}, {megabytes:.1f} MB")
     return engine
+
+
+def _allow(reference: str, source: Path) -> None:
+    """Naming the decoder's file is what lets the run's copy of it run."""
+    with requiring("train"):
+        from edgecap.training.checkpoint import RunFolder
+        from edgecap.training.models.own import decoder_of_run, load_decoder
+    folder = RunFolder(source.parent if source.is_file() else source)
+    decoder_of_run(folder.path, folder.read_setup().config.architecture, load_decoder(reference))

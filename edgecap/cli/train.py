@@ -12,15 +12,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dataset", help="a file of captions, or its folder")
     add("--out", required=True, metavar="RUN", help="a new folder for checkpoints and metrics")
-    add("--arch", metavar="NAME", help="the decoder's architecture (default: updown)")
+    add("--arch", metavar="NAME|FILE.py:CLASS", help="the decoder: one of ours (default: updown), or your own")
     add("--preset", choices=("small", "paper"), help="settings for a small device (default), or the paper's")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--encoder", metavar="NAME", help="a timm model (default: MobileNetV3-Large)")
+    source.add_argument(
+        "--encoder", metavar="NAME", help="a timm model, or SigLIP or DETR on the hub (default: MobileNetV3-Large)"
+    )
     source.add_argument(
         "--features", metavar="PATH", help="ready-made regions: a TSV file, or a folder of .npz or .npy"
     )
     add("--from", dest="start", metavar="ENGINE", help="fine-tune this engine's decoder, such as nano")
     add("--images", metavar="DIR", help="the photos' folder, if it is not beside the captions")
+    add("--sentences", metavar="FILE", help="captions without photos, one a line, to learn from as well")
     add("--epochs", type=int, metavar="N", help="epochs of cross-entropy training")
     add("--seed", type=int, metavar="N")
     add("--config", metavar="FILE", help="settings in TOML; the options above win over them")
@@ -29,14 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with requiring("train"):
+        from edgecap.export import require_compilable
         from edgecap.training.checkpoint import best_of
         from edgecap.training.config import merge, read_settings
+        from edgecap.training.models.own import names_file
         from edgecap.training.run import train
         from edgecap.training.workers import keep_freed_memory
 
     keep_freed_memory()
+    own = arguments.arch if names_file(arguments.arch or "") else None
     options = [
-        (arguments.arch, {"architecture": arguments.arch}),
+        (None if own else arguments.arch, {"architecture": arguments.arch}),
         (arguments.preset, {"preset": arguments.preset}),
         (arguments.encoder, {"encoder": {"name": arguments.encoder}}),
         (arguments.epochs, {"cross_entropy": {"epochs": arguments.epochs}}),
@@ -49,8 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
         merge(in_file, *(setting for value, setting in options if value is not None)),
         images=arguments.images,
         features=arguments.features,
+        sentences=arguments.sentences,
         start=arguments.start,
         resume=arguments.resume,
+        own=own,
+        check=require_compilable if own else None,
     )
     if os.environ.get("RANK", "0") == "0":
         best = best_of(history)

@@ -165,3 +165,17 @@ def test_a_change_that_tracing_cannot_see_is_caught():
     calls = iter(range(1, 10**6))
     with pytest.raises(ProgramError, match="disagree"):
         build_engine(nic_with(lambda _, h, __: h * next(calls)), "fp32")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_pytorchs_lstm_cell_in_train_mode_on_any_device_gives_the_engine_of_the_cpu_in_eval_mode(device):
+    model = nic_with(lambda model, h, _: model.dropout(model.cell(h, (h, 2 * h))[0]) * 20, cell=nn.LSTMCell(8, 8))
+    engine, features, search = build_engine(model, "fp32"), random_features(2, 24), Search.of(model.vocabulary)
+    assert max(replay(model, features, search, interpreter.decode(engine.program, features, search))) < 1e-4
+    assert build_engine(model.to(device).train(), "fp32").checksum == engine.checksum
+    assert model.training and model.cell.weight_ih.device.type == device
+
+
+def test_the_layer_is_named_rather_than_the_slice_of_what_it_gave():
+    with pytest.raises(ProgramError, match="the GRU layer more calls"):
+        build_engine(nic_with(lambda model, h, _: model.more(h[None])[0][0], more=nn.GRU(8, 8)), "fp32")
