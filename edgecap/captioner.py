@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgecap.backends import Choice, Request, open_method_pipeline, open_pipeline
+from edgecap.backends import Choice, opener_of
 from edgecap.backends.base import Decoder, Encoder
 from edgecap.backends.features import checked_features, fetched
 from edgecap.backends.gpu import DeviceArray
@@ -34,9 +34,9 @@ from edgecap.engine import (
 from edgecap.errors import BackendError, EdgecapError, FrameError, SettingError
 from edgecap.frames import Color, Frame
 from edgecap.limits import MAX_THREADS
-from edgecap.methods import Candidate, Rules
+from edgecap.methods import Candidate
 from edgecap.program.ops import Floats
-from edgecap.search import History, Search, require_whole
+from edgecap.search import History, require_whole
 
 if TYPE_CHECKING:
     from edgecap.explain import Explanation
@@ -109,9 +109,9 @@ class Captioner:
         if unclear is None or unclear is True:
             unclear = self.engine.unclear or (UNCLEAR if unclear else "")
         self._unclear = unclear or ""
-        self._opener = _opener(self.engine, rules, int(device), self._threads, bool(self._unclear))
+        self._opener = opener_of(self.engine, rules, int(device), self._threads)
         with policy("never") if backend == "auto" and not build else nullcontext():
-            self.backend, pipeline, self.passed_over = self._opener(backend)
+            self.backend, pipeline, self.passed_over = self._choose(backend)
         self.decoder_description = pipeline.decoder.description
         self.encoder_description = pipeline.encoder.description if pipeline.encoder else None
         self._pipeline: Pipeline | None = pipeline  # None once closed, and after a fork
@@ -251,6 +251,11 @@ class Captioner:
         assert isinstance(self.engine, Engine)
         return Caption.from_history(said, self.engine.vocabulary, timings, self.engine.calibration)
 
+    def _choose(self, backend: str) -> Choice:
+        choice = self._opener(backend)
+        choice.pipeline.judges_view = bool(self._unclear)
+        return choice
+
     def _open(self) -> Pipeline:
         if (pipeline := self._pipeline) is not None:
             return pipeline
@@ -258,30 +263,13 @@ class Captioner:
             self._require_open()  # otherwise this is the child of a fork
             if self.backend != "cpu":
                 raise BackendError("a GPU's Captioner cannot be used after a fork: start processes with `spawn`")
-            self._pipeline = self._pipeline or self._opener("cpu").pipeline
+            self._pipeline = self._pipeline or self._choose("cpu").pipeline
             return self._pipeline
 
     def _require_open(self) -> None:
         """Called with the lock held. A context manager for both could be interrupted by Ctrl-C, and keep the lock."""
         if self._closed:
             raise BackendError("this Captioner is closed")
-
-
-def _opener(
-    engine: AnyEngine, rules: dict[str, Any], device: int, threads: int, judges_view: bool
-) -> Callable[[str], Choice]:
-    """What opens a back end by name, now and again after a fork."""
-    if isinstance(engine, Engine):
-        choose = partial(open_pipeline, request=Request(engine, Search.of(engine.vocabulary, **rules), device, threads))
-    else:
-        choose = partial(open_method_pipeline, engine=engine, rules=Rules.of(**rules), device=device, threads=threads)
-
-    def opened(backend: str) -> Choice:
-        choice = choose(backend)
-        choice.pipeline.judges_view = judges_view
-        return choice
-
-    return opened
 
 
 _alive: weakref.WeakSet[Captioner] = weakref.WeakSet()

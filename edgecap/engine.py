@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edgecap.caption import Calibration
 from edgecap.engine_file import digest, read_tensors, write_tensors
-from edgecap.errors import EdgecapError, EngineError
+from edgecap.errors import EdgecapError, EngineError, SettingError
 from edgecap.frames import Preprocessing
 from edgecap.hub import HubWeights
 from edgecap.limits import MAX_REGIONS, MAX_WORDS
@@ -259,7 +259,9 @@ def load_any_engine(engine: str | os.PathLike[str]) -> AnyEngine:
 
 def with_weights_from(engine: AnyEngine, folder: Path) -> AnyEngine:
     """The same engine, reading its encoder's hub weights from `folder`."""
-    return engine if engine.encoder is None else replace(engine, encoder=replace(engine.encoder, folder=folder))
+    if engine.encoder is None or engine.encoder.spec.hub is None:
+        raise SettingError("this engine holds all its weights, so it takes no folder of them")
+    return replace(engine, encoder=replace(engine.encoder, folder=folder))
 
 
 def _decoder_engine(tensors: dict[str, np.ndarray]) -> Engine:

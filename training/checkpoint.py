@@ -61,6 +61,7 @@ class Setup(Struct, frozen=True):
     data: Fingerprint
     card: Card
     unclear: str = ""  # as in an engine
+    sentences: str = ""  # a digest of those without photos, if there are any
     format: Literal[1, 2] = 2  # of the whole run folder. 2 only adds to 1
 
 
@@ -81,7 +82,7 @@ class RunFolder:
         return (self.path / "run.json").exists()
 
     def require_free(self) -> None:
-        if self.started:
+        if self.started or self.has("last"):
             raise TrainingError(f"{str(self.path)!r} holds a run; go on with --resume, or choose another --out")
         if self.path.exists() and (not self.path.is_dir() or any(map(_is_content, self.path.iterdir()))):
             raise TrainingError(f"{str(self.path)!r} is not an empty folder; choose another --out")

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -12,6 +12,8 @@ from msgspec import Meta, Struct, field
 from edgecap.engine import Card
 from edgecap.errors import SettingError
 from edgecap.limits import MAX_BEAM, MAX_ENCODER_SIDE, MAX_REGIONS, MAX_WORDS
+
+SIGLIP = "google/siglip-base-patch16-224"
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -23,8 +25,13 @@ class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table of a TOML file. TOML has no null, so 0 switches a setting off."""
 
 
+_Table = TypeVar("_Table", bound=Table)
+
+
 class EncoderConfig(Table, frozen=True, kw_only=True):
-    name: str = "mobilenetv3_large_100.ra_in1k"  # any timm model, also as hf-hub:OWNER/NAME or local-dir:FOLDER
+    name: str = (
+        "mobilenetv3_large_100.ra_in1k"  # a timm model (also hf-hub:OWNER/NAME, local-dir:FOLDER), SigLIP or DETR
+    )
     pretrained: bool = True
     side: Annotated[int, Meta(ge=16, le=MAX_ENCODER_SIDE)] = 224
     grid: Annotated[int, Meta(ge=0, le=math.isqrt(MAX_REGIONS))] = 3  # regions a side; 0 keeps the model's own
@@ -41,6 +48,7 @@ class WordsConfig(Table, frozen=True, kw_only=True):
     max_words: Annotated[int, Meta(ge=1, lt=MAX_WORDS)] = 20  # longer captions are cut in training
     min_count: Count = 0  # rarer words become the unknown token; 0 picks 1 to 5 by the size of the data set
     drop_single_letters: bool = False
+    unclear: str | bool = True  # the sentence for a dark or blurred frame; true picks one, and false gives none
 
 
 class Schedule(Table, frozen=True, kw_only=True):
@@ -54,6 +62,7 @@ class Schedule(Table, frozen=True, kw_only=True):
     decay_every: Positive = 3
     decay_factor: Share = 0.8
     patience: Count = 0  # stop after this many epochs without a better validation CIDEr
+    sentences: Amount = 0.0  # how many sentences without photos an epoch holds for each caption, if the run has any
 
     def rate_at(self, epoch: float) -> float:
         """The learning rate after `epoch` epochs of this phase, fractions included."""
@@ -70,6 +79,7 @@ class CrossEntropy(Schedule, frozen=True, kw_only=True):
     epochs: Count = 12
     rate: Amount = 2e-3
     decay: Literal["cosine", "step", "none"] = "cosine"
+    sentences: Amount = 4.0
     smoothing: Share = 0.0
     feature_dropout: Share = 0.0  # of the encoder's features, before the decoder's own dropout
     sampling_step: Share = 0.0  # scheduled sampling: its probability rises by this much every `sampling_every` epochs
@@ -84,21 +94,40 @@ class SelfCritical(Schedule, frozen=True, kw_only=True):
     temperature: Annotated[float, Meta(ge=0.01, le=10)] = 0.5  # of the sampled captions; the papers use 1
 
 
-class Config(Table, frozen=True, kw_only=True):
-    architecture: str = "updown"
-    preset: Literal["small", "paper"] = "small"  # the architecture's own settings, which fill in what is not given
+class SentencesConfig(Table, frozen=True, kw_only=True):
+    """How sentences without photos are used, if the run is given any."""
+
+    reader: str = SIGLIP  # the SigLIP model whose text side turns them into vectors
+    read: Positive = 20_000  # how many it reads. The vectors of the rest are estimated from their words
+    noise: Annotated[float, Meta(ge=0, le=10)] = 1.0  # 1 is as far as real photos lie from what their captions predict
+
+
+class Learning(Table, frozen=True, kw_only=True):
+    """What training a captioner and distilling an encoder share."""
+
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    batch: Positive = 64  # captions in a step, over all processes together
+    batch: Positive = 64  # captions or photos in a step, over all processes together
     optimiser: Literal["adam", "adamw"] = "adamw"
     second_moment: Annotated[float, Meta(ge=0, lt=1)] = 0.98  # Adam's second beta
     weight_decay: Amount = 0.0
     clip: Amount = 5.0  # the largest norm of the gradient
     average: Amount = 0.0  # validate and keep a moving average of the weights over about this many epochs
     mixed_precision: bool = True  # where the hardware gains by it
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+
+
+class Distillation(Learning, frozen=True, kw_only=True):
+    teacher: str = SIGLIP
+    schedule: Schedule = field(default_factory=Schedule)
+
+
+class Config(Learning, frozen=True, kw_only=True):
+    architecture: str = "updown"
+    preset: Literal["small", "paper"] = "small"  # the architecture's own settings, which fill in what is not given
     beam: Annotated[int, Meta(ge=1, le=MAX_BEAM)] = 3  # in validation
     model: dict[str, Any] = field(default_factory=dict)  # the decoder's `Settings`, but for `features`
-    encoder: EncoderConfig = field(default_factory=EncoderConfig)
     words: WordsConfig = field(default_factory=WordsConfig)
+    sentences: SentencesConfig = field(default_factory=SentencesConfig)
     cross_entropy: CrossEntropy = field(default_factory=CrossEntropy)
     self_critical: SelfCritical = field(default_factory=SelfCritical)  # from the best cross-entropy checkpoint
     card: Card = field(default_factory=Card)  # `data` and `terms`, for the engine
@@ -120,8 +149,12 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:
+    return make_table(Config, *layers)
+
+
+def make_table(kind: type[_Table], *layers: Mapping[str, Any]) -> _Table:
     try:
-        return msgspec.convert(merge(*layers), Config)
+        return msgspec.convert(merge(*layers), kind)
     except msgspec.ValidationError as error:
         raise SettingError(f"training settings: {error}") from None
 

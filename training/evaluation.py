@@ -6,7 +6,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from edgecap.captioner import Captioner
-from edgecap.engine import Engine, load_engine
+from edgecap.engine import AnyEngine, embedded_engines, load_any_engine
 from edgecap.errors import SettingError
 from edgecap.training.datasets import Photo, require_readable
 from edgecap.training.region_files import RegionFiles
@@ -14,10 +14,15 @@ from edgecap.training.region_files import RegionFiles
 _BATCH = 64
 
 
-def engine_or_run(source: str | Path) -> Engine:
+def is_run(source: str | Path) -> bool:
+    """An embedded engine's name means that engine, even beside a folder of the same name."""
+    return source not in embedded_engines() and (Path(source).is_dir() or Path(source).suffix == ".safetensors")
+
+
+def engine_or_run(source: str | Path) -> AnyEngine:
     """An engine by name or path. A run folder, or one of its checkpoints, becomes an fp32 engine, which needs torch."""
-    if not Path(source).is_dir() and Path(source).suffix != ".safetensors":
-        return load_engine(source)
+    if not is_run(source):
+        return load_any_engine(source)
     from edgecap.export import build_engine
 
     return build_engine(source, "fp32")

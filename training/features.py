@@ -1,5 +1,6 @@
 """What training reads for a photo: its pixels, or an encoder's features from a cache on disk."""
 
+import copy
 import hashlib
 import math
 import shutil
@@ -116,7 +117,7 @@ class FeatureCache:
         missing = [item for item in wanted if not self._holds(*item)]
         if not missing:
             return
-        encode = _encoding(self._encoder, workers.device)
+        encode = _encoding(self._encoder, workers)
         groups = [missing[first : first + _PHOTOS_AT_ONCE] for first in range(0, len(missing), _PHOTOS_AT_ONCE)]
         loader = ahead(groups, lambda group: np.stack([self._pixels.read(*item) for item in group]), workers)
         try:
@@ -149,10 +150,12 @@ class FeatureCache:
             partial.unlink(missing_ok=True)
 
 
-def _encoding(encoder: Encoder | EncoderGraph, device: torch.device) -> Callable[[NDArray[np.uint8]], Floats]:
-    """Always in fp32, as in serving: bf16 moves MobileNetV3's features by 4%."""
+def _encoding(encoder: Encoder | EncoderGraph, workers: Workers) -> Callable[[NDArray[np.uint8]], Floats]:
+    """In fp32, as in serving, unless the encoder allows less: bf16 moves MobileNetV3's features by 4%."""
     if isinstance(encoder, Encoder):
-        return torch.no_grad()(lambda pixels: encoder(torch.from_numpy(pixels).to(device)).cpu().numpy())
+        quick = encoder.caches_in_bfloat16 and workers.fast_in_bfloat16
+        model = copy.deepcopy(encoder).bfloat16() if quick else encoder
+        return torch.no_grad()(lambda pixels: model(torch.from_numpy(pixels).to(workers.device)).float().cpu().numpy())
     session = OnnxEncoder(encoder, torch.get_num_threads())
     return lambda pixels: np.stack([session.encode(each) for each in pixels])
 

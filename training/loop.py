@@ -11,21 +11,24 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
+from edgecap.caption import Calibration, mean_score
 from edgecap.engine import EncoderGraph
-from edgecap.errors import TrainingError
-from edgecap.search import Search, hypotheses
+from edgecap.errors import SettingError, TrainingError
+from edgecap.search import Hypothesis, Search, hypotheses
 from edgecap.training.batches import Batcher, Plan
+from edgecap.training.calibration import agreement, calibrate
 from edgecap.training.checkpoint import Epoch, Phase, RunFolder, best_of, learned_weights, restore
 from edgecap.training.config import Config, Schedule
 from edgecap.training.datasets import Photo
 from edgecap.training.encoders import Encoder
 from edgecap.training.features import FeatureCache, Pixels, Store, ahead
-from edgecap.training.losses import Batch, cross_entropy, self_critical, word_loss
+from edgecap.training.losses import Batch, Reward, cross_entropy, self_critical, word_loss
 from edgecap.training.metrics import CiderReward, score
 from edgecap.training.models.base import Decoder, map_tensors
 from edgecap.training.optimiser import Optimiser
 from edgecap.training.reports import publish, tell
 from edgecap.training.search import NO_WORD, search_batch
+from edgecap.training.sentences import Imagination
 from edgecap.training.words import encode_captions
 from edgecap.training.workers import Workers
 
@@ -40,6 +43,7 @@ class Data:
     validation: Sequence[Photo]
     store: Store  # pixels, or else ready-made features
     fine_tuning: bool
+    sentences: Sequence[Photo] = ()  # each with one caption and no file. They are numbered last
 
 
 class _Objective(nn.Module):
@@ -54,7 +58,7 @@ class _Objective(nn.Module):
             return batch._replace(features=self.encoder(batch.features))
         return batch._replace(features=batch.features.float())
 
-    def forward(self, batch: Batch, photos: np.ndarray, epoch: int, reward: CiderReward | None) -> tuple[Tensor, float]:
+    def forward(self, batch: Batch, photos: np.ndarray, epoch: int, reward: Reward | None) -> tuple[Tensor, float]:
         batch, schedule = self.encoded(batch), self.config.cross_entropy
         if reward is None:
             batch = batch._replace(features=functional.dropout(batch.features, schedule.feature_dropout))
@@ -80,7 +84,12 @@ class Trainer:
         self._captions = encode_captions([*data.training, *data.validation], decoder.vocabulary, config.words)
         fresh = not data.fine_tuning  # a trained decoder keeps what it made of its own, larger data set
         labels = decoder.label_photos(self._captions[: len(data.training)], config.seed) if fresh else None
-        self._batcher = Batcher(self._captions, decoder.vocabulary.end, config.words.max_words, labels)
+        if labels is not None and data.sentences:
+            raise SettingError(
+                f"{config.architecture} learns a label for each photo, so it cannot learn from sentences"
+            )
+        self._sentences = encode_captions(data.sentences, decoder.vocabulary, config.words)
+        self._batcher = Batcher(self._captions, decoder.vocabulary.end, config.words.max_words, labels, self._sentences)
         self._objective = _Objective(decoder, encoder if isinstance(encoder, Encoder) else None, config)
         self._objective.to(workers.device)
         self._weights = learned_weights(decoder, encoder)
@@ -88,6 +97,7 @@ class Trainer:
         if workers.count > 1:  # frozen epochs and self-critical steps leave some weights without a gradient
             self._shared = DistributedDataParallel(self._objective, find_unused_parameters=True)
         self._cache: FeatureCache | None = None
+        self._imagination: Imagination | None = None
         self._history: list[Epoch] = []
 
     def run(self) -> list[Epoch]:
@@ -111,20 +121,22 @@ class Trainer:
         optimiser = Optimiser(self._weights, self._config)
         if done:
             optimiser.load(self._folder.read_tensors("last")[0])
-        self._cache = None  # the phase before may have tuned the encoder
+        self._cache = self._imagination = None  # the phase before may have tuned the encoder
         while not _is_over(done, schedule):
             started = time.monotonic()
             store, views = self._input(phase, len(done))
             loss, reward = self._train_epoch(phase, schedule, len(done), store, views, optimiser)
             with optimiser.averaged():
-                validation_loss, scores = self._validate(store)
+                validation_loss, scores, calibration = self._validate(store)
                 weights = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._weights.items()}
             number, rate, seconds = (
                 len(self._history) + 1,
                 schedule.rate_at(len(done) + 0.5),
                 time.monotonic() - started,
             )
-            done.append(Epoch(number, phase, rate, loss, reward, validation_loss, scores, round(seconds, 1)))
+            done.append(
+                Epoch(number, phase, rate, loss, reward, validation_loss, scores, round(seconds, 1), calibration)
+            )
             self._history.append(done[-1])
             if self._workers.leads:
                 self._folder.write_tensors("last", weights | optimiser.state(), self._history)
@@ -152,12 +164,31 @@ class Trainer:
             self._cache.fill(plain + varied, self._workers)
         return self._cache, views
 
+    def _draw_sentences(self, schedule: Schedule, store: Store) -> list[int]:
+        """The numbers of this epoch's sentences, which take turns. An epoch that tunes the encoder has none."""
+        data = self._data
+        count = min(
+            len(data.sentences), round(schedule.sentences * sum(len(photo.captions) for photo in data.training))
+        )
+        if not count or isinstance(store, Pixels):
+            return []
+        if self._imagination is None:
+            texts = [sentence.captions[0] for sentence in data.sentences]
+            self._imagination = Imagination(texts, data.training, store, self._config.sentences, self._workers)
+        return [
+            len(self._captions) + (len(self._history) * count + turn) % len(data.sentences) for turn in range(count)
+        ]
+
     @cached_property
-    def _reward(self) -> CiderReward:
-        return CiderReward(self._captions[: len(self._data.training)], self._decoder.vocabulary.end)
+    def _reward(self) -> Reward:
+        """For photos and sentences by their numbers. The validation photos' captions have no part in it."""
+        training, validation = len(self._data.training), len(self._data.validation)
+        sentences = self._sentences if self._config.self_critical.sentences else []
+        reward = CiderReward([*self._captions[:training], *sentences], self._decoder.vocabulary.end)
+        return lambda words, photos: reward(words, np.where(photos < training, photos, photos - validation))
 
     def _batches(self, plans: Sequence[Plan], store: Store, labelled: bool) -> Iterator[tuple[Plan, Batch]]:
-        batches = ahead(plans, lambda plan: self._batcher.load(plan, store, labelled), self._workers)
+        batches = ahead(plans, lambda plan: self._batcher.load(plan, store, labelled, self._imagination), self._workers)
         for plan, batch in zip(plans, batches, strict=True):
             yield plan, map_tensors(lambda tensor: tensor.to(self._workers.device), batch)
 
@@ -166,7 +197,8 @@ class Trainer:
     ) -> tuple[float, float | None]:
         """The mean loss, and the mean reward if the phase has one. `epoch` counts those of the phase before it."""
         config, workers, number = self._config, self._workers, len(self._history) + 1
-        plans = self._batcher.shuffled(len(self._data.training), config.batch, views, (config.seed, number), workers)
+        photos, sentences = len(self._data.training), self._draw_sentences(schedule, store)
+        plans = self._batcher.shuffled(photos, config.batch, views, (config.seed, number), workers, sentences)
         torch.manual_seed(np.random.SeedSequence((config.seed, number, workers.rank)).generate_state(1)[0])
         reward = self._reward if phase == "self-critical" else None
         mixed = config.mixed_precision and workers.fast_in_bfloat16
@@ -187,27 +219,30 @@ class Trainer:
         return mean_loss, None if reward is None else mean_reward
 
     @torch.no_grad()
-    def _validate(self, store: Store) -> tuple[float, dict[str, float]]:
-        """The loss per word and the captions' scores, in fp32 as an engine would give them."""
+    def _validate(self, store: Store) -> tuple[float, dict[str, float], Calibration | None]:
+        """The loss per word, the captions' scores and their calibration, in fp32 as an engine would give them."""
         decoder, workers, first = self._decoder, self._workers, len(self._data.training)
         self._objective.eval()
         search = Search.of(decoder.vocabulary, self._config.beam)
         plans = self._batcher.in_order(
             range(first, len(self._captions))[workers.rank :: workers.count], _VALIDATED_AT_ONCE
         )
-        said: dict[int, str] = {}
+        said: dict[int, Hypothesis] = {}
         sums = np.zeros(2)
         for plan, loaded in workers.progress(self._batches(plans, store, False), "validating", total=len(plans)):
             batch = self._objective.encoded(loaded)
             sums += word_loss(decoder, batch).item(), (batch.words != NO_WORD).sum().item()
             histories = search_batch(decoder, batch.features, batch.mask, search)
             for photo, history in zip(plan.photos, histories, strict=True):
-                said[photo] = decoder.vocabulary.sentence(hypotheses(history, search.end)[0].words)
+                said[photo] = hypotheses(history, search.end)[0]
         for part in workers.gather(said):
             said = said | part
         loss, words = workers.total(sums).tolist()
         references = [photo.captions for photo in self._data.validation]
-        return loss / words, score([said[photo] for photo in sorted(said)], references)
+        best = [said[photo] for photo in sorted(said)]
+        captions = [decoder.vocabulary.sentence(each.words) for each in best]
+        calibration = calibrate([mean_score(each) for each in best], agreement(captions, references))
+        return loss / words, score(captions, references), calibration
 
 
 def _is_over(done: Sequence[Epoch], schedule: Schedule) -> bool:

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 
 from edgecap.training.checkpoint import restore
-from edgecap.training.config import Config
-
-_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+from edgecap.training.config import Learning
 
 
 class Optimiser:
     """Adam over `weights`, named as in a checkpoint. Biases and norms take no weight decay."""
 
-    def __init__(self, weights: Mapping[str, Tensor], config: Config) -> None:
+    def __init__(self, weights: Mapping[str, Tensor], config: Learning) -> None:
         self._weights = {name: tensor for name, tensor in weights.items() if tensor.requires_grad}
         self._config = config
         groups: dict[tuple[bool, bool], list[Tensor]] = {}
@@ -72,4 +70,6 @@ class Optimiser:
         restore(self._weights, stored, "unaveraged/" if self._average else "")
         for name, tensor in self._weights.items():
             if f"step/{name}" in stored:  # a weight that has had no gradient yet has no moments
-                self._adam.state[tensor] = {m: stored[f"{m}/{name}"].to(tensor.device, copy=True) for m in _MOMENTS}
+                # Fused Adam reads a moment in the memory order of its weight, which may be channels last.
+                moments = {m: torch.empty_like(tensor).copy_(stored[f"{m}/{name}"]) for m in ("exp_avg", "exp_avg_sq")}
+                self._adam.state[tensor] = {"step": stored[f"step/{name}"].to(tensor.device, copy=True), **moments}

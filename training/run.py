@@ -1,5 +1,6 @@
 """`train`: from a data set to a run folder."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -13,9 +14,9 @@ from msgspec.structs import replace
 from edgecap.engine import Card, EncoderGraph, Engine, load_engine
 from edgecap.errors import DataError, SettingError, TrainingError
 from edgecap.training.checkpoint import Epoch, RunFolder, Setup, Source
-from edgecap.training.config import Config, read_settings
+from edgecap.training.config import Config, merge, read_settings
 from edgecap.training.datasets import Dataset, Photo, load_dataset, require_readable
-from edgecap.training.encoders import Encoder, create_encoder
+from edgecap.training.encoders import Encoder, create_encoder, pinned
 from edgecap.training.features import Pixels, Store, photo_digests
 from edgecap.training.fingerprint import describe_change, fingerprint
 from edgecap.training.loop import Data, Trainer
@@ -24,7 +25,9 @@ from edgecap.training.models.base import Decoder
 from edgecap.training.models.own import KEPT_SOURCE, OwnDecoder, decoder_of_run, load_decoder
 from edgecap.training.region_files import RegionFiles
 from edgecap.training.reports import tell
+from edgecap.training.sentences import read_sentences
 from edgecap.training.settle import model_table, new_config, resumed_config
+from edgecap.training.unclear import unclear_sentence
 from edgecap.training.words import build_vocabulary, count_words, grow
 from edgecap.training.workers import Workers, joining
 
@@ -38,6 +41,7 @@ def train(
     *,
     images: Location | None = None,
     features: Location | None = None,
+    sentences: Location | None = None,
     start: Location | None = None,
     resume: bool = False,
     own: str | None = None,
@@ -51,12 +55,15 @@ def train(
         config: Settings in the names of `edgecap.training.config.Config`, as nested tables or as a TOML file.
         images: The folder of the photos, if it is not beside the data set's file.
         features: Ready-made region features, to train on in place of photos.
+        sentences: A text file of captions without photos, one a line, to learn from as well.
         start: An engine, by path or name, whose decoder is to be fine-tuned.
         resume: Go on with the run in `out`, or begin it if it has not begun.
         own: A decoder of your own, as "FILE.py:CLASS". The file is run, and the run keeps a copy.
         check: Called with the decoder before the first step, such as `edgecap.export.require_compilable`.
     """
     given = read_settings(config) if isinstance(config, str | os.PathLike) else config or {}
+    if isinstance(table := given.get("encoder"), Mapping) and isinstance(table.get("name"), str):
+        given = merge(given, {"encoder": {"name": pinned(table["name"])}})
     kind = None if own is None else load_decoder(own)
     if kind is not None:
         given = {**given, "architecture": kind.architecture}
@@ -77,6 +84,9 @@ def train(
             _require_same_start(before, source, engine)
             settled = resumed_config(given, before.config, folder.read_tensors("last")[1] if folder.has("last") else [])
         _require_enough(training, settled, workers)
+        texts, texts_digest = _sentences(sentences, dataset, source)
+        if before is not None and before.sentences != texts_digest:
+            raise TrainingError("cannot resume, because the sentences changed: give the file that the run began with")
 
         photos = [*training, *validation]
         regions = None if features is None else RegionFiles(features, photos)
@@ -95,12 +105,14 @@ def train(
             width = encoder.width if isinstance(encoder, Encoder) else len(encoder.check)
         else:
             store, width = regions, regions.width
-        decoder = _decoder(settled, engine, training, width, kind)
+        decoder = _decoder(settled, engine, [*training, *texts], width, kind)
         if check is not None:
             check(decoder)
         settled = replace(settled, model=model_table(to_builtins(decoder.settings)))  # a later default cannot change it
         card = _card(settled, dataset, encoder, engine)
-        setup = Setup(settled, source, engine.checksum if engine else "", width, decoder.vocabulary, seen, card)
+        unclear = unclear_sentence(settled.words.unclear, training, encoder.spec.preprocessing) if encoder else ""
+        begun = engine.checksum if engine else ""
+        setup = Setup(settled, source, begun, width, decoder.vocabulary, seen, card, unclear, texts_digest)
 
         workers.wait()  # every process has seen the folder as it was
         with folder.locked() if workers.leads else nullcontext():
@@ -111,8 +123,8 @@ def train(
                 if kind is not None:
                     folder.write(KEPT_SOURCE, kind.source)
             workers.wait()
-            tell(workers, _summary(decoder, training, settled, workers))
-            data = Data(training, validation, store, fine_tuning=engine is not None)
+            tell(workers, _summary(decoder, training, len(texts), settled, workers))
+            data = Data(training, validation, store, fine_tuning=engine is not None, sentences=texts)
             return Trainer(decoder, encoder, data, settled, folder, workers).run()
 
 
@@ -132,6 +144,17 @@ def _splits(dataset: Dataset) -> tuple[list[Photo], list[Photo]]:
     if len(validation) < 2:
         raise DataError(f"CIDEr needs two validation photos, and {dataset.name} has {len(validation)}")
     return training, validation
+
+
+def _sentences(path: Location | None, dataset: Dataset, source: Source) -> tuple[list[Photo], str]:
+    """Each as a photo without a file, and a digest of them all."""
+    if path is None:
+        return [], ""
+    if source == "features":
+        raise SettingError("--sentences needs an encoder, whose regions are the same for every photo, not --features")
+    texts = read_sentences(Path(path), [photo for photo in dataset.photos if photo.split != "train"])
+    digest = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:32]
+    return [Photo(number, Path(path), (text,), "train") for number, text in enumerate(texts)], digest
 
 
 def _require_enough(training: Sequence[Photo], config: Config, workers: Workers) -> None:
@@ -185,9 +208,10 @@ def _card(config: Config, dataset: Dataset, encoder: Encoder | EncoderGraph | No
     )
 
 
-def _summary(decoder: Decoder, training: Sequence[Photo], config: Config, workers: Workers) -> str:
+def _summary(decoder: Decoder, training: Sequence[Photo], sentences: int, config: Config, workers: Workers) -> str:
     size = f"{sum(tensor.numel() for tensor in decoder.parameters()):,} parameters, {len(decoder.vocabulary):,} words"
     data = f"{sum(len(photo.captions) for photo in training):,} captions of {len(training):,} photos"
+    data += f" and {sentences:,} sentences" * bool(sentences)
     where = workers.device.type + f" in {workers.count} processes" * (workers.count > 1)
     epochs = config.cross_entropy.epochs + config.self_critical.epochs
     length = "one epoch" if epochs == 1 else f"up to {epochs} epochs"

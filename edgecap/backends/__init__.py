@@ -4,11 +4,11 @@ Each is imported only when it is tried, and a GPU's only once a GPU has been fou
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from edgecap.backends.check import check_decoder, check_features
 from edgecap.backends.gpu import Device
 from edgecap.backends.gpu.cache import NotBuiltError
 from edgecap.backends.pipeline import Pipeline
-from edgecap.engine import EncoderGraph, Engine, MethodEngine, check_picture
+from edgecap.engine import AnyEngine, EncoderGraph, Engine, MethodEngine, check_picture
 from edgecap.errors import BackendError, EdgecapError, MissingExtraError, SettingError
 from edgecap.methods import Rules
 from edgecap.search import Search
@@ -85,6 +85,13 @@ BACKENDS: dict[str, Callable[[Request], Decoder]] = {
 }
 
 
+def opener_of(engine: AnyEngine, rules: Mapping[str, Any], device: int, threads: int) -> Callable[[str], Choice]:
+    """What opens a back end by name, for an engine of either kind. `rules` are the search's, and are checked now."""
+    if isinstance(engine, Engine):
+        return partial(open_pipeline, request=Request(engine, Search.of(engine.vocabulary, **rules), device, threads))
+    return partial(_open_method_pipeline, engine=engine, rules=Rules.of(**rules), device=device, threads=threads)
+
+
 def open_pipeline(backend: str, request: Request) -> Choice:
     """The back end of that name or, for "auto", the fastest that works. All of it has passed the engine's check."""
     _require_known(backend)
@@ -95,12 +102,13 @@ def open_pipeline(backend: str, request: Request) -> Choice:
         pipeline = None
         if (graph := request.engine.encoder) is not None and name != "cpu":
             pipeline = _graph_pipeline(graph, cast(CapturableDecoder, decoder), request, passed, backend == "auto")
-        pipeline = pipeline or Pipeline(request.engine, graph and _cpu_encoder(graph, request.threads), decoder)
+        if pipeline is None:
+            pipeline = Pipeline(request.engine, _cpu_encoder(graph, request.threads) if graph else None, decoder)
         on_failure.pop_all()
     return _choice(name, pipeline, passed, request.device)
 
 
-def open_method_pipeline(backend: str, engine: MethodEngine, rules: Rules, device: int, threads: int) -> Choice:
+def _open_method_pipeline(backend: str, engine: MethodEngine, rules: Rules, device: int, threads: int) -> Choice:
     """As `open_pipeline`. With no decoder to run, the back end is that of the encoder: "tensorrt" or "cpu"."""
     from edgecap.backends.method_pipeline import MethodPipeline
 

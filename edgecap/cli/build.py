@@ -3,13 +3,12 @@
 import argparse
 from contextlib import closing
 
-from edgecap.backends import BACKENDS, Request, open_pipeline
+from edgecap.backends import BACKENDS, opener_of
 from edgecap.backends.gpu.cache import policy
 from edgecap.cli import report
 from edgecap.cores import default_threads
-from edgecap.engine import DEFAULT_ENGINE, load_engine
+from edgecap.engine import DEFAULT_ENGINE, load_any_engine
 from edgecap.files import cache_folder
-from edgecap.search import Search
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Fails if there is a GPU and nothing could be built for it. Having none is a failure only for a named back end."""
-    engine = load_engine(arguments.name or arguments.engine)
-    for search in [Search.of(engine.vocabulary, beam) for beam in dict.fromkeys(arguments.beam)]:
+    engine = load_any_engine(arguments.name or arguments.engine)
+    rules = {beam: {"beam": beam, "min_words": 1, "max_words": None, "banned": ()} for beam in arguments.beam}
+    for beam, opener in [(beam, opener_of(engine, rules[beam], arguments.device, default_threads())) for beam in rules]:
         with policy("fill"):
-            choice = open_pipeline(arguments.backend, Request(engine, search, arguments.device, default_threads()))
+            choice = opener(arguments.backend)
             with closing(choice.pipeline) as pipeline:
                 pipeline.prepare_batches()
         if choice.backend == "cpu":
@@ -37,6 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
         if pipeline.encoder is not None and "TensorRT encoder" in choice.passed_over:
             report(f"the encoder stays on the CPU: {choice.passed_over['TensorRT encoder']}")
         encoder = f"; encoder: {pipeline.encoder.description}" if pipeline.encoder else ""
-        print(f"beam {search.beam}: {choice.backend} ({pipeline.decoder.description}){encoder}")
+        print(f"beam {beam}: {choice.backend} ({pipeline.decoder.description}){encoder}")
     print(f"cache: {cache_folder('')}")
     return 0

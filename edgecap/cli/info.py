@@ -8,7 +8,7 @@ import msgspec
 
 import edgecap
 from edgecap.captioner import Captioner
-from edgecap.engine import DEFAULT_ENGINE, engine_path
+from edgecap.engine import DEFAULT_ENGINE, AnyEngine, MethodEngine, engine_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,17 +33,28 @@ def _facts(name: str, device: int) -> dict[str, Any]:
             "engine": str(path),
             "bytes": path.stat().st_size,
             "checksum": engine.checksum,
-            "architecture": engine.architecture,
-            "settings": engine.settings,
-            "precision": engine.precision,
-            "words": len(engine.vocabulary),
+            **_model(engine),
             "encoder": spec and {"name": spec.name, "side": spec.preprocessing.side, "regions": spec.regions},
+            "encoder_weights": spec and (f"{spec.hub.repository}@{spec.hub.revision}" if spec.hub else "in the engine"),
+            "unclear": engine.unclear,
             **msgspec.to_builtins(engine.card),
+            "code_licence": "Apache-2.0, which does not cover the weights: their terms are above",
             "backend": captioner.backend,
             "decoder_runs_on": captioner.decoder_description,
             "encoder_runs_on": captioner.encoder_description,
             "passed_over": captioner.passed_over,
         }
+
+
+def _model(engine: AnyEngine) -> dict[str, Any]:
+    if isinstance(engine, MethodEngine):
+        return {"architecture": engine.method.name, "settings": engine.method.summary()}
+    return {
+        "architecture": engine.architecture,
+        "settings": engine.settings,
+        "precision": engine.precision,
+        "words": len(engine.vocabulary),
+    }
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:

@@ -45,7 +45,7 @@ class Retrieval(Method):
             raise EngineError("the gallery does not fit its captions or its encoder")
         if not all(caption.isprintable() for photo in captions for caption in photo):
             raise EngineError("a caption of the gallery holds a control character")
-        having = Counter(word for photo in captions for word in set(" ".join(photo).split()))
+        having = Counter(word for photo in captions for word in set(tokenise(" ".join(photo))))
         self._rarity = {word: np.log((1 + len(captions)) / photos) for word, photos in having.items()}
 
     @classmethod

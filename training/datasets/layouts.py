@@ -33,6 +33,13 @@ def caption_files(folder: Path) -> dict[Path, Split | None]:
     raise DataError(f"{folder} holds no file of captions, such as dataset.json, captions.csv or metadata.jsonl")
 
 
+def is_data_set(folder: Path) -> bool:
+    """Whether a file in the folder, or one level below, has a name that data sets give their captions."""
+    near = _inside(folder)
+    below = (path for inner in near if inner.is_dir() for path in _inside(inner))
+    return any(_USUAL_FILE.fullmatch(path.name.lower()) for path in (*near, *below))
+
+
 def photo_folder(source: Path, files: Sequence[str], images: Path | None) -> Path:
     """The folder from which the photos in `source` are named: `images` or one inside it, or else one near `source`."""
     sample = files[:: len(files) // _SAMPLE + 1]

@@ -47,7 +47,7 @@ class SiglipEncoder(Encoder):
 
     def forward(self, pixels: Tensor) -> Tensor:
         model = self.model
-        patches = model.embeddings(pixels.float().permute(0, 3, 1, 2) / 127.5 - 1).contiguous()
+        patches = model.embeddings(pixels.float().permute(0, 3, 1, 2) / 127.5 - 1).contiguous()  # which casts them
         patches = model.post_layernorm(model.encoder(patches).last_hidden_state)  # [batch, patches, width]
         pooled = self._attend(model.head.probe, patches, model.head.attention)
         return pooled + model.head.mlp(model.head.layernorm(pooled))

@@ -1,0 +1,39 @@
+"""`edgecap distil`."""
+
+import argparse
+import shlex
+import sys
+
+from edgecap.extras import requiring
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photos", nargs="+", metavar="PHOTOS", help="a folder of photos, or a data set, for its training photos")
+    add("--out", required=True, metavar="FOLDER", help="a new folder for the encoder")
+    add("--encoder", metavar="NAME", help="the student, a timm model (default: MobileNetV3-Large)")
+    add("--teacher", metavar="NAME", help="(default: google/siglip-base-patch16-224)")
+    add("--epochs", type=int, metavar="N")
+    add("--config", metavar="FILE", help="settings in TOML; the options above win over them")
+    add("--resume", action="store_true", help="go on with the work in FOLDER")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with requiring("train"):
+        from edgecap.training.config import merge, read_settings
+        from edgecap.training.distillation import distil
+        from edgecap.training.workers import keep_freed_memory
+
+    keep_freed_memory()
+    options = [
+        (arguments.encoder, {"encoder": {"name": arguments.encoder}}),
+        (arguments.teacher, {"teacher": arguments.teacher}),
+        (arguments.epochs, {"schedule": {"epochs": arguments.epochs}}),
+    ]
+    in_file = read_settings(arguments.config) if arguments.config else {}
+    settings = merge(in_file, *(setting for value, setting in options if value is not None))
+    cosine = distil(arguments.photos, arguments.out, settings, resume=arguments.resume)
+    print(f"cosine with the teacher on held-out photos: {cosine:.3f}", flush=True)
+    encoder = shlex.quote(f"local-dir:{arguments.out}")
+    print(f"next: edgecap train DATASET --encoder {encoder} --out RUN", file=sys.stderr)
+    return 0

@@ -1,0 +1,41 @@
+"""`edgecap label`."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+from edgecap.errors import DataError, SettingError
+from edgecap.extras import requiring
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", help="photos that people have captioned: a file of captions, or its folder")
+    add("photos", nargs="+", metavar="PHOTOS", help="a folder of photos without captions")
+    add("--engine", default="base", metavar="ENGINE|RUN", help="what captions them (default: %(default)s)")
+    add("--images", metavar="DIR", help="the data set's photos, if they are not beside its captions")
+    add("-o", "--out", required=True, type=Path, metavar="FILE", help="the data set of both to write, as .json")
+    add("--force", action="store_true", help="replace a file that is already there")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    out = arguments.out
+    if out.suffix.lower() != ".json":
+        raise SettingError(f"the data set is written as JSON, so {str(out)!r} must end in .json")
+    if out.exists() and not arguments.force:
+        raise DataError(f"{str(out)!r} exists; choose another name, or replace it with --force")
+    with requiring("train"):
+        from edgecap.training.checkpoint import load_checkpoint
+        from edgecap.training.datasets import load_dataset
+        from edgecap.training.evaluation import engine_or_run, is_run
+        from edgecap.training.labelling import label
+        from edgecap.training.workers import keep_freed_memory
+
+    keep_freed_memory()
+    dataset = load_dataset(arguments.dataset, arguments.images)
+    encoder = load_checkpoint(arguments.engine).encoder if is_run(arguments.engine) else None
+    count = label(arguments.photos, dataset, engine_or_run(arguments.engine), out, encoder)
+    print(f"{out}: {len(dataset.photos):,} photos of {dataset.name}, and {count:,} model-labelled ones", flush=True)
+    print(f"next: edgecap train {shlex.quote(str(out))} --out RUN", file=sys.stderr)
+    return 0

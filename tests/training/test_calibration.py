@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgecap.caption import Calibration
+from edgecap.frames import Preprocessing
+from edgecap.training.calibration import agreement, calibrate
+from edgecap.training.datasets import Photo
+from edgecap.training.unclear import unclear_sentence
+from support.training import walls
+
+
+def test_agreement_counts_the_words_that_tell_photos_apart():
+    references = [[f"a photo of a {thing}"] for thing in ("cat", "dog", "bus", "cake", "kite", "boat")]
+    shares = agreement(["A cat.", "a photo of a cat", "a bus and cake", "", "kite", "boat"], references)
+    assert shares[0] == 1
+    assert shares[1] < 0.2  # though four of its five words are there
+    assert 0.3 < shares[2] < 0.4
+    assert shares[3] == 0
+
+
+def test_calibration_finds_the_curve_behind_noisy_shares():
+    random = np.random.default_rng(0)
+    means, truth = random.uniform(-1.5, 0, 2000), Calibration(2.0, 1.5)
+    fitted = calibrate(means.tolist(), random.binomial(5, [truth(mean) for mean in means]) / 5)
+    assert (fitted.slope, fitted.offset) == pytest.approx((2.0, 1.5), abs=0.15)
+    assert calibrate(means[:49].tolist(), np.ones(49)) is None
+
+
+@given(st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 0.5, 1])), min_size=50, max_size=60))
+def test_whatever_the_photos_a_likelier_caption_is_never_less_confident(pairs):
+    means, shares = zip(*pairs, strict=True)
+    fitted = calibrate(means, np.array(shares, float))
+    assert 0 <= fitted(-50) <= fitted(-1) <= fitted(0) <= 1
+
+
+def test_a_new_engine_calls_views_unclear_in_its_language_unless_they_are_its_subject(tmp_path, pytestconfig):
+    cat, preprocessing = pytestconfig.rootpath / "docs/cat.jpg", Preprocessing(224)
+    english, chinese = ([Photo(0, cat, (caption,), "train")] for caption in ("a cat", "一只猫"))
+    assert unclear_sentence(True, english, preprocessing) == "the view is unclear"
+    assert unclear_sentence(True, chinese, preprocessing) == "画面不清晰"
+    assert unclear_sentence(True, walls(tmp_path).photos, preprocessing) == ""
+    assert unclear_sentence("vue floue", english, preprocessing) == "vue floue"
+    assert unclear_sentence(False, english, preprocessing) == ""

@@ -1,0 +1,106 @@
+"""From a large encoder and unlabelled photos to a small engine."""
+
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgecap import Captioner
+from edgecap.cli import main
+from edgecap.errors import DataError, TrainingError
+from edgecap.export import build_engine
+from edgecap.training import distil, train
+from edgecap.training.datasets import load_dataset
+from edgecap.training.depthwise import freeze_depthwise
+from edgecap.training.unlabelled import gather_photos
+from support.training import COLOURS, tiny, walls
+
+
+def settings(teacher, epochs=3):
+    encoder = {"name": "test_efficientnet", "pretrained": False, "side": 64}
+    schedule = {"epochs": epochs, "rate": 0.01}
+    return {"teacher": teacher, "batch": 6, "mixed_precision": False, "encoder": encoder, "schedule": schedule}
+
+
+@given(st.sampled_from([3, 5]), st.integers(1, 3), st.integers(5, 12), st.integers(5, 12), st.booleans())
+def test_the_quick_depthwise_gradient_is_pytorchs(kernel, stride, height, width, padded):
+    layer = torch.nn.Conv2d(3, 3, kernel, stride, kernel // 2 * padded, groups=3, bias=False)
+    maps = torch.randn(2, 3, height, width, requires_grad=True)
+    expected = torch.autograd.grad(layer(maps).square().sum(), maps)
+    freeze_depthwise(layer)
+    torch.testing.assert_close(torch.autograd.grad(layer(maps).square().sum(), maps), expected)
+    assert not layer.weight.requires_grad
+
+
+def test_a_student_learns_its_teachers_vectors_and_then_serves_as_an_encoder(siglip, tmp_path):
+    dataset = walls(tmp_path, 40)
+    assert distil(tmp_path / "images", tmp_path / "student", settings(siglip, 8)) > 0.8
+    config = tiny(cross_entropy={"epochs": 8}) | {"encoder": {"name": f"local-dir:{tmp_path / 'student'}", "side": 64}}
+    train(dataset, tmp_path / "run", config)
+    engine = build_engine(tmp_path / "run", "int8")
+    assert "taught by someone/tiny-siglip" in engine.card.terms
+    captions = Captioner(engine).caption_batch([photo.path for photo in dataset.photos[-4:]])
+    assert all(colour in caption.split() for colour, caption in zip(COLOURS, captions, strict=True))
+
+
+def test_a_resumed_distillation_ends_as_an_unbroken_one(siglip, tmp_path, monkeypatch):
+    def interrupt(_, message):
+        if message.startswith("epoch 2"):
+            raise KeyboardInterrupt
+
+    walls(tmp_path)
+    photos = tmp_path / "images"
+    distil(photos, tmp_path / "whole", settings(siglip))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("edgecap.training.distillation.tell", interrupt)
+        distil(photos, tmp_path / "broken", settings(siglip))
+    with pytest.raises(TrainingError, match="--resume"):
+        distil(photos, tmp_path / "broken", settings(siglip))
+    with pytest.raises(TrainingError, match="settings changed"):
+        distil(photos, tmp_path / "broken", settings(siglip, 4), resume=True)
+    distil(photos, tmp_path / "broken", settings(siglip), resume=True)
+    whole, resumed = (
+        safetensors.torch.load_file(tmp_path / name / "model.safetensors") for name in ("whole", "broken")
+    )
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_data_set_lends_only_its_training_photos(tmp_path):
+    dataset = walls(tmp_path)
+    expected = [photo.path for photo in dataset.split("train")]
+    for source in tmp_path / "dataset.json", tmp_path:
+        assert [photo.path for photo in gather_photos([source, source])] == expected
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(DataError, match="holds no photos"):
+        gather_photos([tmp_path / "empty"])
+
+
+def test_labelling_adds_training_photos_but_no_copy_of_a_validation_photo(siglip, tmp_path, capsys):
+    dataset = walls(tmp_path / "people")
+    train(
+        dataset,
+        tmp_path / "run",
+        tiny(cross_entropy={"epochs": 12}) | {"encoder": {"name": siglip, "grid": 2, "views": 0}},
+    )
+    walls(tmp_path / "more", 32)  # its first 24 photos are the same
+    shutil.move(tmp_path / "more/images", tmp_path / "new photos")
+    out = tmp_path / "sets/both.json"
+    command = [
+        "label",
+        *map(str, (tmp_path / "people", tmp_path / "new photos", "--engine", tmp_path / "run", "-o", out)),
+    ]
+    assert main(command) == 0
+    both = load_dataset(out)
+    assert [photo.captions for photo in both.split("val")] == [photo.captions for photo in dataset.split("val")]
+    added = both.photos[24:]
+    assert [(photo.path.name, photo.split) for photo in added] == [(f"wall{n}.png", "train") for n in range(24, 32)]
+    assert all(colour in photo.captions[0] for colour, photo in zip([*COLOURS] * 2, added, strict=True))
+    assert all(photo.path.exists() for photo in both.photos)
+    assert sum("model_labelled" in each for each in json.loads(out.read_text())["images"]) == 8
+    assert "8 model-labelled" in both.name
+    assert main(command) == 1
+    assert "--force" in capsys.readouterr().err
