@@ -102,7 +102,7 @@ class Captioner:
             engine = engine_path(engine)  # absolute, since a copy may start in another folder
         if weights is not None:
             self.engine = with_weights_from(self.engine, weights := Path(weights).expanduser().absolute())
-        options = {"backend": backend, "device": device, "threads": threads, "build": build, "unclear": unclear}
+        options = dict[str, Any](backend=backend, device=device, threads=threads, build=build, unclear=unclear)
         self._again = partial(type(self), engine, weights=weights, **options, **rules)
 
         self._threads = int(threads or default_threads())

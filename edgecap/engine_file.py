@@ -43,7 +43,7 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         with safe_open(path, "np") as stored:
             version = (stored.metadata() or {}).get("edgecap")
-            if version not in map(str, range(1, FORMAT + 1)):
+            if version not in [str(known) for known in range(1, FORMAT + 1)]:
                 raise EngineError(f"it has format {version!r}, and this edgecap reads up to {FORMAT}; upgrade edgecap")
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 (not iterable)
     except (SafetensorError, TypeError, AttributeError) as error:  # the last two: a type that NumPy lacks
