@@ -5,12 +5,13 @@ image's share and the word's share from the rest, they fall into `Program.prepar
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, count, pairwise
 
 from msgspec.structs import replace
 
 from edgecap.errors import ProgramError
+from edgecap.limits import MAX_OPS
 from edgecap.program.interpreter import evaluate
 from edgecap.program.ops import (
     AnyOp,
@@ -79,7 +80,13 @@ def split_products(program: Program) -> Program:
             return [part for part, _ in parts[joined]]
         return [name] * len(parts[joined]) if shapes[name].width == 1 else columns(name, joined)
 
+    def require_few(parts_of: Iterable[str]) -> None:
+        """A few concatenations of concatenations can have millions of parts, and each would get an op of its own."""
+        if len(ops) + sum(len(parts.get(name, ())) for name in parts_of) > 2 * MAX_OPS:
+            raise ProgramError(f"the program's concatenations need over {2 * MAX_OPS} ops")
+
     for op in program.ops:
+        require_few(op.inputs * len(op.outputs) if isinstance(op, Linear) else op.inputs)
         joined = next((name for name in op.inputs if name in parts), None)
         if isinstance(op, Linear) and joined:
             for product, output in zip(op.products, op.outputs, strict=True):

@@ -39,6 +39,7 @@ class Shape(NamedTuple):
 def shapes_of(program: Program) -> dict[str, Shape]:
     """The shape of each value, constants included. Raises `ProgramError` if anything does not fit."""
     _require(len(program.ops) + len(program.states) <= MAX_OPS, f"the program has over {MAX_OPS} ops")
+    _require(sum(len(op.outputs) for op in program.ops) <= 2 * MAX_OPS, f"the program has over {2 * MAX_OPS} values")
     _require(program.features > 0, "the features have no width")
     shapes = {FEATURES: Shape("regions", program.features)}
     states = {state.name: state for state in program.states}

@@ -53,7 +53,7 @@ class _Machine:
             if opcode.name == "STOP":
                 return self._stack.pop()
             if opcode.name == "STRING":  # `pickletools` insists on ASCII
-                argument = codecs.decode(file.readline()[1:-2], "unicode_escape")
+                argument: Any = codecs.decode(file.readline()[1:-2], "unicode_escape")
             else:
                 argument = opcode.arg.reader(file) if opcode.arg else None
             self._follow(opcode.name, argument)

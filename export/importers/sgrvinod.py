@@ -83,7 +83,7 @@ def _vocabulary(path: Path, rows: int) -> Vocabulary:
     source = f"the word map {str(path)!r}"
     with mapped(path, _MOST_WORD_MAP_BYTES) as (file, _):
         try:
-            numbers = checked(json.load(file), dict[str, int], source)
+            numbers = checked(json.load(file), dict[str, int], source, strict=False)
         except (ValueError, RecursionError) as error:
             raise DataError(f"{source} is not JSON: {error}") from None
     require_same_size(len(numbers), rows, source)

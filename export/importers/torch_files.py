@@ -64,10 +64,10 @@ def mapped(path: Path, most_bytes: int) -> Iterator[tuple[BinaryIO, mmap.mmap]]:
         yield file, content
 
 
-def checked(value: Any, kind: type[_T], what: str) -> _T:
+def checked(value: Any, kind: type[_T], what: str, strict: bool = True) -> _T:
     """Part of a pickle, as a type that is safe to use and to print."""
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise DataError(f"{what}: {str(error)[:200]}") from None
 
@@ -142,7 +142,7 @@ class TorchFile:
             case ("module", named, _, _):  # the class, its file and its source
                 return named
             case ("storage", Record(name=name), str(key), _, _, *view) if name in _TYPES:
-                start = checked(view[0][1], _Count, "a storage") if view and view[0] else 0  # type: ignore[arg-type]
+                start = checked(view[0][1], _Count, "a storage") if view and view[0] else 0
                 return _Storage(key, self._types.setdefault(key, _TYPES[name]), start)
         return None
 

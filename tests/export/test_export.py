@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -179,3 +181,10 @@ def test_pytorchs_lstm_cell_in_train_mode_on_any_device_gives_the_engine_of_the_
 def test_the_layer_is_named_rather_than_the_slice_of_what_it_gave():
     with pytest.raises(ProgramError, match="the GRU layer more calls"):
         build_engine(nic_with(lambda model, h, _: model.more(h[None])[0][0], more=nn.GRU(8, 8)), "fp32")
+
+
+def test_settings_far_larger_than_an_engines_weights_are_refused_before_they_are_allocated():
+    engine = build_engine(sharp_model("vass"), "fp32")
+    huge = {"hidden": 16384, "embedding": 16384, "features": 16384}  # some 40 GB
+    with pytest.raises(EngineError, match="do not fit"):
+        model_from_engine(replace(engine, settings=engine.settings | huge))

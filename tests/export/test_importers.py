@@ -66,7 +66,9 @@ def test_modules_pickled_on_a_gpu_without_their_source_caption_a_photo(tutorial,
     engine, photo = load_engine(tmp_path / "sat.edgecap"), Image.open(CAT).convert("RGB")
     assert engine.encoder.spec.regions == 14 * 14
     pixels = np.asarray(photo.resize((256, 256), Image.Resampling.BILINEAR))
-    caption = Captioner(engine, backend="cpu", beam=1, min_words=4, max_words=12).caption(np.asarray(photo))
+    captioner = Captioner(engine, backend="cpu", beam=1, min_words=4, max_words=12)
+    caption = captioner.caption(np.asarray(photo))
+    assert captioner.explain(photo).attention.shape[0] == len(caption.split())
     assert_greedy(caption, engine.vocabulary, lambda words: checkpoints.sgrvinod_scores(tutorial, pixels, words))
 
 

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from edgecap.errors import ProgramError
 from edgecap.export.trace import trace
 from edgecap.program import interpreter, passes
-from edgecap.program.ops import Attend, Concat, Linear, Stage
+from edgecap.program.ops import Attend, Concat, Linear, Map, Stage, Weight
 from edgecap.program.shapes import shapes_of
 from support.models import VARIANTS, random_features, sharp_model
 
@@ -84,3 +86,13 @@ def test_passes_that_share_an_input_take_its_product_once():
     program = lowered("ifmtd-h")
     assert matrices(program, program.step).count("language.weight_ih[20:40]") == 1
     assert matrices(program, program.step).count("language.weight_hh") == 2
+
+
+def test_concatenations_that_double_again_and_again_are_refused_at_once():
+    program = trace(sharp_model("nic"))
+    doubling = [Concat((f"x{n}", f"x{n}"), (f"x{n + 1}",)) for n in range(23)]
+    ops = (*program.ops, *doubling, Map(("x23",), ("y",), "tanh"))
+    program = replace(program, ops=ops, weights=program.weights | {"x0": Weight(np.ones(1, np.float32))})
+    assert shapes_of(program)["y"].width == 2**23
+    with pytest.raises(ProgramError, match="concatenations need over"):
+        passes.lower(program, project_regions=False)

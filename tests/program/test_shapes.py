@@ -73,6 +73,7 @@ def test_rows_follow_from_what_a_value_reads():
         (replace(PROGRAM, states=(State("h", "mean", "x"),)), "not updated"),
         (replace(PROGRAM, logits="x"), "logits"),
         (replace(PROGRAM, ops=OPS * 200), "over 512 ops"),
+        (with_op(Linear(("x",), tuple(map(str, range(2000))), (Product("out"),) * 2000)), "over 1024 values"),
     ],
 )
 def test_an_unsafe_program_is_refused_with_its_cause(program, cause):

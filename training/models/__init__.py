@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 
 from edgecap.engine import TOLERANCE, Engine, load_engine
 from edgecap.errors import EngineError, SettingError
 from edgecap.training.models.adaptive import Adaptive
-from edgecap.training.models.base import Decoder, forced_scores, load_weights
+from edgecap.training.models.base import Decoder, forced_scores, load_weights, require_fit
 from edgecap.training.models.fusion_gate import FusionGate
 from edgecap.training.models.ifmtd import IfmtdHorizontal, IfmtdVertical
 from edgecap.training.models.imported import RuotianluoUpDown, SgrvinodSat
@@ -66,6 +67,9 @@ def model_from_engine(engine: Engine | str | os.PathLike[str], own: type[Decoder
     An engine holds no code, so for a decoder of your own, `own` is its class.
     """
     engine = engine if isinstance(engine, Engine) else load_engine(engine)
+    if own is None:  # the settings may be anyone's, so the weights must fit them before anything is allocated
+        with torch.device("meta"):
+            require_fit(create_model(engine.architecture, engine.vocabulary, **engine.settings), engine.program.weights)
     model = create_model(own or engine.architecture, engine.vocabulary, **engine.settings)
     load_weights(model, engine.program.weights)
     scores = forced_scores(model.eval(), engine.check.features, engine.check.words.tolist())

@@ -113,12 +113,17 @@ def weights_by_name(model: nn.Module) -> dict[str, Tensor]:
     return {**dict(model.named_parameters()), **dict(model.named_buffers())}
 
 
-@torch.no_grad()
-def load_weights(model: Decoder, weights: Mapping[str, Weight]) -> None:
-    """Give the model an engine's weights."""
+def require_fit(model: Decoder, weights: Mapping[str, Weight]) -> None:
     for name, tensor in weights_by_name(model).items():
         if name not in weights or weights[name].values.shape != tensor.shape:
             raise EngineError(f"the engine's weights do not fit {model.architecture}: {name!r} differs or is missing")
+
+
+@torch.no_grad()
+def load_weights(model: Decoder, weights: Mapping[str, Weight]) -> None:
+    """Give the model an engine's weights."""
+    require_fit(model, weights)
+    for name, tensor in weights_by_name(model).items():
         weight = weights[name]
         tensor.copy_(torch.tensor(weight.values if weight.scale is None else weight.dense()))
 
