@@ -24,8 +24,9 @@ MOST_CPU_SECONDS = 10  # of one case. Waiting may take ten times as long
 
 def attempt(target, seeds, case, number):
     """Make and try one case. Returns how far it came before any refusal."""
-    shutil.rmtree(case, ignore_errors=True)
-    case.mkdir()
+    case.mkdir(exist_ok=True)
+    for earlier in case.iterdir():
+        earlier.unlink()
     chance, reached = random.Random(number), "refused"
     path = target.mutated(chance.choice(seeds), case, chance)
     try:
