@@ -254,6 +254,7 @@ def load_any_engine(engine: str | os.PathLike[str]) -> AnyEngine:
         problem = f"it lacks {error}"
     except (EdgecapError, msgspec.DecodeError, RecursionError, ValueError) as error:
         problem = str(error)
+    problem = "".join(each if each.isprintable() else " " for each in problem[:1000])  # it may quote the file
     raise EngineError(f"cannot load the engine {os.fspath(engine)!r}: {problem}")
 
 
