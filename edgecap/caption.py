@@ -7,25 +7,20 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from edgecap.methods import Candidate
-from edgecap.search import History, Hypothesis, hypotheses
+from edgecap.search import History, hypotheses
 from edgecap.vocabulary import Vocabulary
 
 _Coefficient = Annotated[float, Meta(ge=-1e3, le=1e3)]
 
 
 class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
-    """A logistic curve from a caption's mean log-probability a word to the share of it that people would say too."""
+    """A logistic curve from a caption's log-probability to the share of it that people would say too."""
 
     slope: _Coefficient
     offset: _Coefficient
 
-    def __call__(self, mean: float) -> float:
-        return (1 + math.tanh((self.slope * mean + self.offset) / 2)) / 2
-
-
-def mean_score(hypothesis: Hypothesis) -> float:
-    """For each word, the end included."""
-    return hypothesis.score / (len(hypothesis.words) + hypothesis.finished)
+    def __call__(self, score: float) -> float:
+        return (1 + math.tanh((self.slope * score + self.offset) / 2)) / 2
 
 
 class Caption(str):
@@ -58,11 +53,11 @@ class Caption(str):
         calibration: Calibration | None = None,
     ) -> "Caption":
         captions = []
-        for hypothesis in hypotheses(history, vocabulary.end):
-            confidence = (calibration or math.exp)(min(0.0, mean_score(hypothesis)))
-            captions.append(cls._of(vocabulary.sentence(hypothesis.words), hypothesis.score, confidence, timings))
-            captions[-1].truncated = not hypothesis.finished
-            captions[-1].words = tuple(vocabulary.words[word] for word in hypothesis.words)
+        for words, score, finished in hypotheses(history, vocabulary.end):
+            confidence = calibration(score) if calibration else math.exp(min(0.0, score / (len(words) + finished)))
+            caption = cls._of(vocabulary.sentence(words), score, confidence, timings)
+            caption.words, caption.truncated = tuple(vocabulary.words[word] for word in words), not finished
+            captions.append(caption)
         return cls._first(captions)
 
     @classmethod

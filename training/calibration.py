@@ -10,7 +10,7 @@ from edgecap.caption import Calibration
 from edgecap.vocabulary import tokenise
 
 _FEWEST_PHOTOS = 50
-_LEAST_SLOPE = 0.1  # on few photos the fit can slope the wrong way by chance
+_LEAST_SLOPE = 0.01  # on few photos the fit can slope the wrong way by chance
 
 
 def agreement(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
@@ -24,15 +24,15 @@ def agreement(captions: Sequence[str], references: Sequence[Sequence[str]]) -> n
     return np.array(shares)
 
 
-def calibrate(means: Sequence[float], shares: np.ndarray) -> Calibration | None:
-    """Logistic regression of `agreement` on the captions' mean log-probabilities a word, if there are enough."""
-    if len(shares) < _FEWEST_PHOTOS or not np.isfinite(means).all():
+def calibrate(scores: Sequence[float], shares: np.ndarray) -> Calibration | None:
+    """Logistic regression of `agreement` on the captions' log-probabilities, if there are enough."""
+    if len(shares) < _FEWEST_PHOTOS or not np.isfinite(scores).all():
         return None
-    centre = float(np.mean(means))
-    inputs, fitted = np.column_stack([np.subtract(means, centre), np.ones(len(shares))]), np.zeros(2)
+    centre = float(np.mean(scores))
+    inputs, fitted = np.column_stack([np.subtract(scores, centre), np.ones(len(shares))]), np.zeros(2)
     for _ in range(25):  # Newton's method, with a weak prior that keeps a perfect model's fit finite
         chances = (1 + np.tanh(inputs @ fitted / 2)) / 2
         curvature = inputs.T @ (inputs * (chances * (1 - chances))[:, None]) + 0.01 * np.eye(2)
         fitted += np.linalg.solve(curvature, inputs.T @ (shares - chances) - 0.01 * fitted)
     slope = float(np.clip(fitted[0], _LEAST_SLOPE, 20))
-    return Calibration(round(slope, 4), round(float(np.clip(fitted[1] - slope * centre, -1e3, 1e3)), 4))
+    return Calibration(round(slope, 5), round(float(np.clip(fitted[1] - slope * centre, -1e3, 1e3)), 4))

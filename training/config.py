@@ -92,6 +92,7 @@ class CrossEntropy(Schedule, frozen=True, kw_only=True):
 
 class SelfCritical(Schedule, frozen=True, kw_only=True):
     temperature: Annotated[float, Meta(ge=0.01, le=10)] = 0.5  # of the sampled captions; the papers use 1
+    repetition: Amount = 0.0  # taken off the reward of a caption that repeats itself, where 1 is CIDEr 100
 
 
 class SentencesConfig(Table, frozen=True, kw_only=True):
@@ -117,7 +118,7 @@ class Learning(Table, frozen=True, kw_only=True):
 
 
 class Distillation(Learning, frozen=True, kw_only=True):
-    teacher: str = SIGLIP
+    teacher: EncoderConfig = field(default_factory=EncoderConfig)
     schedule: Schedule = field(default_factory=Schedule)
 
 

@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from edgecap.errors import DataError, SettingError, TrainingError
 from edgecap.frames import Preprocessing
 from edgecap.hub import WEIGHTS_FILE
 from edgecap.training.checkpoint import RunFolder, restore
-from edgecap.training.config import Distillation, EncoderConfig, make_table, read_settings
+from edgecap.training.config import SIGLIP, Distillation, make_table, read_settings
 from edgecap.training.datasets import Photo, require_readable
 from edgecap.training.depthwise import freeze_depthwise
 from edgecap.training.encoders import create_encoder
@@ -37,6 +36,7 @@ Location = str | os.PathLike[str]
 _DEFAULTS = {
     "weight_decay": 0.05,
     "second_moment": 0.99,
+    "teacher": {"name": SIGLIP, "overview": True},  # as in `base`, so that labelling finds these features in the cache
     "encoder": {"tuned_blocks": 13, "rate_factor": 0.5},
     "schedule": {"epochs": 12, "rate": 2e-3, "decay": "cosine", "warmup": 0.5},
 }
@@ -94,10 +94,12 @@ class _Distiller:
         self._targets = self._teach(paths, digests)
         self._readout = nn.Linear(self._student.width, self._targets.shape[1], device=workers.device)
         nn.init.zeros_(self._readout.weight)  # a random one's gradients would undo what the student knows
-        stored = Pixels(paths, digests, Preprocessing(config.encoder.side * 8 // 7))
-        room = min(_KEPT_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3)
-        fits = 3 * stored.preprocessing.side**2 * len(paths) <= room and not workers.loaders
-        self._read = lru_cache(None if fits else 0)(partial(stored.read, view=0))
+        side = config.encoder.side * 8 // 7
+        self._pixels = Pixels(paths, digests, Preprocessing(side))
+        room = 0 if workers.loaders else min(_KEPT_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3)
+        # One array: kept one by one, between the steps' large blocks, they would split the heap to twice its size.
+        self._kept = np.empty((min(len(paths), room // (3 * side * side)), side, side, 3), np.uint8)
+        self._decoded: set[int] = set()
 
     def run(self) -> float:
         config, folder = self._config, self._folder
@@ -127,11 +129,12 @@ class _Distiller:
 
     def _teach(self, paths: Sequence[Path], digests: Sequence[str]) -> Tensor:
         """[photos, width]: the teacher's vectors less their mean, which is most of their length and says nothing."""
-        teacher = create_encoder(EncoderConfig(name=self._config.teacher, grid=1)).to(self._workers.device)
+        teacher = create_encoder(self._config.teacher).to(self._workers.device)
         self._teacher = teacher.spec.name
         cache = FeatureCache(teacher, Pixels(paths, digests, teacher.spec.preprocessing))
         cache.fill([(photo, 0) for photo in range(len(paths))], self._workers)
-        vectors = torch.from_numpy(np.stack([cache.read(photo, 0).mean(0) for photo in range(len(paths))]))
+        whole = slice(-1 if self._config.teacher.overview else 0, None)  # the overview, or else the mean region
+        vectors = torch.from_numpy(np.stack([cache.read(photo, 0)[whole].mean(0) for photo in range(len(paths))]))
         return (vectors - vectors.mean(0)).to(self._workers.device)
 
     def _train_epoch(self, epoch: int, optimiser: Optimiser) -> float:
@@ -158,6 +161,14 @@ class _Distiller:
             total += cosine.item()
         self._student.eval()
         return total / len(steps)
+
+    def _read(self, photo: int) -> np.ndarray:
+        if photo >= len(self._kept):
+            return self._pixels.read(photo, 0)
+        if photo not in self._decoded:
+            self._kept[photo] = self._pixels.read(photo, 0)
+            self._decoded.add(photo)
+        return self._kept[photo]
 
     def _crop(self, photo: int, epoch: int, side: int) -> Tensor:
         """[1, side, side, 3]. The colours stay, since the teacher's vector holds them."""

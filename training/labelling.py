@@ -14,8 +14,10 @@ from edgecap.files import replacing
 from edgecap.training.datasets import Dataset, Photo, require_readable
 from edgecap.training.encoders import Encoder
 from edgecap.training.features import FeatureCache, Pixels, photo_digests
+from edgecap.training.repetition import Repetition
 from edgecap.training.unlabelled import gather_photos
 from edgecap.training.workers import joining
+from edgecap.vocabulary import tokenise
 
 
 def label(
@@ -28,7 +30,8 @@ def label(
     """Write `dataset` and the model-labelled photos as one file in Karpathy's format. Returns how many those are.
 
     They all join the training split, so the validation and test photos keep people's captions. A copy of any photo of
-    `dataset` is left out. `encoder` is the engine's as a training run has it, whose cached features can then be used.
+    `dataset` is left out, as is one whose every caption repeats itself or never ends: a student would copy that.
+    `encoder` is the engine's as a training run has it, whose cached features can then be used.
     """
     if (encoder := encoder or engine.encoder) is None:
         raise SettingError("labelling photos needs an engine that has an encoder")
@@ -40,14 +43,18 @@ def label(
         raise DataError(f"every one of those photos is in {dataset.name} already")
     pixels = Pixels([photo.path for photo in new.values()], list(new), encoder.spec.preprocessing)
     listed = [_entry(photo, photo.captions, out) for photo in dataset.photos]
+    repeats = Repetition(tokenise(caption) for photo in dataset.split("train") for caption in photo.captions)
     with joining() as workers:
         cache = FeatureCache(encoder, pixels)
         cache.fill([(number, 0) for number in range(len(new))], workers)
         with Captioner(engine) as captioner:
             for number, photo in enumerate(workers.progress(new.values(), "labelling", unit="photo")):
                 caption = captioner.decode(cache.read(number, 0))
-                if not caption.truncated:
-                    listed.append(_entry(photo, [str(caption)], out) | {"model_labelled": True})
+                sound = (
+                    each for each in (caption, *caption.alternatives) if not (each.truncated or repeats(tokenise(each)))
+                )
+                if chosen := next(sound, None):
+                    listed.append(_entry(photo, [str(chosen)], out) | {"model_labelled": True})
     count = len(listed) - len(dataset.photos)
     with replacing(out) as temporary:
         name = f"{dataset.name} and {count:,} model-labelled photos"

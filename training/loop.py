@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from edgecap.caption import Calibration, mean_score
+from edgecap.caption import Calibration
 from edgecap.engine import EncoderGraph
 from edgecap.errors import SettingError, TrainingError
 from edgecap.search import Hypothesis, Search, hypotheses
@@ -26,6 +26,7 @@ from edgecap.training.losses import Batch, Reward, cross_entropy, self_critical,
 from edgecap.training.metrics import CiderReward, score
 from edgecap.training.models.base import Decoder, map_tensors
 from edgecap.training.optimiser import Optimiser
+from edgecap.training.repetition import Repetition
 from edgecap.training.reports import publish, tell
 from edgecap.training.search import NO_WORD, search_batch
 from edgecap.training.sentences import Imagination
@@ -183,9 +184,18 @@ class Trainer:
     def _reward(self) -> Reward:
         """For photos and sentences by their numbers. The validation photos' captions have no part in it."""
         training, validation = len(self._data.training), len(self._data.validation)
-        sentences = self._sentences if self._config.self_critical.sentences else []
-        reward = CiderReward([*self._captions[:training], *sentences], self._decoder.vocabulary.end)
-        return lambda words, photos: reward(words, np.where(photos < training, photos, photos - validation))
+        config, end = self._config.self_critical, self._decoder.vocabulary.end
+        references = [*self._captions[:training], *(self._sentences if config.sentences else [])]
+        cider = CiderReward(references, end)
+        repeats = Repetition(caption for photo in references for caption in photo if config.repetition)
+
+        def reward(words: np.ndarray, photos: np.ndarray) -> np.ndarray:
+            earned = cider(words, np.where(photos < training, photos, photos - validation))
+            if config.repetition:
+                earned -= config.repetition * np.array([repeats(row[row != end].tolist()) for row in words])
+            return earned
+
+        return reward
 
     def _batches(self, plans: Sequence[Plan], store: Store, labelled: bool) -> Iterator[tuple[Plan, Batch]]:
         batches = ahead(plans, lambda plan: self._batcher.load(plan, store, labelled, self._imagination), self._workers)
@@ -241,7 +251,7 @@ class Trainer:
         references = [photo.captions for photo in self._data.validation]
         best = [said[photo] for photo in sorted(said)]
         captions = [decoder.vocabulary.sentence(each.words) for each in best]
-        calibration = calibrate([mean_score(each) for each in best], agreement(captions, references))
+        calibration = calibrate([each.score for each in best], agreement(captions, references))
         return loss / words, score(captions, references), calibration
 
 

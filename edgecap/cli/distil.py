@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     keep_freed_memory()
     options = [
         (arguments.encoder, {"encoder": {"name": arguments.encoder}}),
-        (arguments.teacher, {"teacher": arguments.teacher}),
+        (arguments.teacher, {"teacher": {"name": arguments.teacher}}),
         (arguments.epochs, {"schedule": {"epochs": arguments.epochs}}),
     ]
     in_file = read_settings(arguments.config) if arguments.config else {}

@@ -22,16 +22,16 @@ def test_agreement_counts_the_words_that_tell_photos_apart():
 
 def test_calibration_finds_the_curve_behind_noisy_shares():
     random = np.random.default_rng(0)
-    means, truth = random.uniform(-1.5, 0, 2000), Calibration(2.0, 1.5)
-    fitted = calibrate(means.tolist(), random.binomial(5, [truth(mean) for mean in means]) / 5)
-    assert (fitted.slope, fitted.offset) == pytest.approx((2.0, 1.5), abs=0.15)
-    assert calibrate(means[:49].tolist(), np.ones(49)) is None
+    scores, truth = random.uniform(-15, 0, 2000), Calibration(0.2, 1.5)
+    fitted = calibrate(scores.tolist(), random.binomial(5, [truth(score) for score in scores]) / 5)
+    assert (fitted.slope, fitted.offset) == pytest.approx((0.2, 1.5), rel=0.1)
+    assert calibrate(scores[:49].tolist(), np.ones(49)) is None
 
 
 @given(st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 0.5, 1])), min_size=50, max_size=60))
 def test_whatever_the_photos_a_likelier_caption_is_never_less_confident(pairs):
-    means, shares = zip(*pairs, strict=True)
-    fitted = calibrate(means, np.array(shares, float))
+    scores, shares = zip(*pairs, strict=True)
+    fitted = calibrate(scores, np.array(shares, float))
     assert 0 <= fitted(-50) <= fitted(-1) <= fitted(0) <= 1
 
 

@@ -23,7 +23,13 @@ from support.training import COLOURS, tiny, walls
 def settings(teacher, epochs=3):
     encoder = {"name": "test_efficientnet", "pretrained": False, "side": 64}
     schedule = {"epochs": epochs, "rate": 0.01}
-    return {"teacher": teacher, "batch": 6, "mixed_precision": False, "encoder": encoder, "schedule": schedule}
+    return {
+        "teacher": {"name": teacher},
+        "batch": 6,
+        "mixed_precision": False,
+        "encoder": encoder,
+        "schedule": schedule,
+    }
 
 
 @given(st.sampled_from([3, 5]), st.integers(1, 3), st.integers(5, 12), st.integers(5, 12), st.booleans())
