@@ -44,7 +44,7 @@ def _mutate(header, tensors, chance):
     match chance.randrange(12):
         case 0 | 1 | 2:
             tensors[name] = mutate_array(tensors[name], chance)
-        case 3 if chance.random() < 0.5:
+        case 3 if chance.random() < 0.5 and len(tensors) > 1:
             del tensors[name]
         case 3:
             tensors[name] = tensors[chance.choice(sorted(tensors))]
