@@ -57,6 +57,12 @@ def test_regions_are_what_transformers_computes(published, encoder):
     assert (hidden[0] - hidden[1]).abs().max() > 0.05
 
 
+def test_it_runs_in_bfloat16_as_the_feature_cache_runs_it(encoder):
+    expected = encoder(torch.from_numpy(PIXELS))
+    quick = encoder.bfloat16()(torch.from_numpy(PIXELS))
+    assert torch.cosine_similarity(quick.float(), expected, 2).mean() > 0.98
+
+
 def test_the_graph_leaves_the_weights_out_and_tells_its_boxes(encoder):
     graph = export_encoder(encoder, "fp32")
     features = OnnxEncoder(graph, 1).encode(PIXELS[1])

@@ -120,7 +120,7 @@ class DetrEncoder(Encoder):
             raise SettingError(f"cannot load {hub.repository}: {' '.join(str(error).split())[:200]}") from error
 
     def forward(self, pixels: Tensor) -> Tensor:
-        picture = (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.deviation
+        picture = (pixels.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) / self.deviation
         count, half = map(int, self.waves.shape)
         cells = self.projection(self.backbone(picture)).reshape(-1, 2 * half, count * count).transpose(1, 2)
         rows, columns = self.waves[:, None].repeat(1, count, 1), self.waves[None].repeat(count, 1, 1)
