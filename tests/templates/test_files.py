@@ -74,6 +74,8 @@ def test_the_manual_lists_every_class_and_its_example_works(tmp_path):
         ('coloured = "person"\n' + ONE, "coloured: a person is never given a colour"),
         ('[groups]\ncat = "dog"\n' + ONE, "groups: 'cat' is a class already"),
         ('[names]\ncat = " "\n' + ONE, "names: a text is empty"),
+        ('otherwise = "-"\n' + ONE, "otherwise: '-' holds no word"),
+        ('[[template]]\ntext = "!!!"', "template 1: '!!!' holds no word"),
         ('[[template]]\ntext = "{color}"', "no slot 'color'; choose from subject"),
         ('[[template]]\ntext = "{subject.__class__}"', "no slot 'subject.__class__'"),
         ('[[template]]\ntext = "{count:>999999999}"', "no slot"),

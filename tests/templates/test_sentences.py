@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecap.methods import Rules
+from edgecap.methods.templates import Templates
 from edgecap.methods.templates.classes import CLASSES
+from edgecap.methods.templates.detections import PROBABILITIES
 from edgecap.methods.templates.file import shipped_sets
-from support.detections import candidates, row, said
+from support.detections import candidates, features_of, row, said
 
 BUS = "bus", (20, 20, 80, 80)
 RIDER, HORSE = ("person", (45, 10, 58, 60)), ("horse", (20, 35, 80, 90))
@@ -62,6 +64,13 @@ def test_only_those_in_the_relation_are_counted():
 def test_absence_is_not_claimed_of_what_was_half_seen():
     assert said("ward", BED, (*SLEEPER, 0.6)) == "nothing to report"
     assert candidates("ward", BED, (*SLEEPER, 0.3))[0].confidence == pytest.approx(0.99 * 0.7)
+
+
+def test_absence_of_a_group_is_not_claimed_of_what_is_half_one_member_and_half_another():
+    van = features_of(("car", BUS[1], 0.45))
+    van[0, PROBABILITIES[CLASSES.index("truck")]] = 0.45
+    method = Templates({"template": [{"text": "the bay is free", "without": "vehicle"}]}, {}, van.shape[1])
+    assert method.describe(van, None, Rules())[0].sentence == "nothing to report"
 
 
 def test_at_least_counts_the_subjects():
@@ -120,6 +129,18 @@ def test_a_written_article_follows_the_slot_after_it():
         "An orange bus in zone A in the middle"
     )
     assert said({"text": "there is a[ {colour}] {name}"}, ("oven", BUS[1])) == "there is an oven"
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "article", "expected"),
+    [
+        ("there is a {name}", "herb", "an", "there is an herb"),
+        ("vejo a {name}", "empilhadeira", "a", "vejo a empilhadeira"),
+        ("veo a {name}", "Ana", "la", "veo a Ana"),
+    ],
+)
+def test_a_names_own_article_wins_over_the_rules_of_english(text, name, article, expected):
+    assert said({"names": {"bus": {"one": name, "article": article}}, "template": [{"text": text}]}, BUS) == expected
 
 
 def test_names_and_escaped_signs_stay_text():

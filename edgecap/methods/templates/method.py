@@ -65,13 +65,14 @@ class Templates(Method):
             if template.main and not scene.is_mainly(said):
                 continue
             slots, subjects = template.text.slots, roles.subjects
-            plural = bool(subjects) and self._style.nouns[subjects[0].label].is_plural(len(subjects))
+            noun = self._style.nouns[subjects[0].label] if subjects else None
+            plural, article = (noun.is_plural(len(subjects)), noun.article) if noun else (False, "")
             most = self._style.others if slots & {"others", "everything"} else 0
             others = [group for group in scene.groups if said.isdisjoint(group)][:most]
             # Ever shorter forms follow, for a caller whose rules refuse the whole sentence.
             for whole, count in product((True, False), range(len(others), -1, -1)):
                 values = {slot: self._value(slot, roles, others[:count], scene) for slot in slots}
-                if sentence := template.text.filled(values, plural, whole):
+                if sentence := template.text.filled(values, plural, whole, article):
                     named = [group for group in (subjects, roles.objects, *others[:count]) if group]
                     chances = [fmean(thing.probability for thing in group) for group in named]
                     yield _candidate(sentence, math.prod(chances) * (1 - max(intruder, 0)))

@@ -1,7 +1,7 @@
 """What one frame shows, in a style's words."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import permutations, product
 
@@ -32,7 +32,7 @@ class Scene:
         self, style: Style, features: Floats, pixels: NDArray[np.uint8] | None, banned: frozenset[str]
     ) -> None:
         self._style, self._pixels, self._banned = style, pixels, banned
-        self._likeliest = dict(zip(CLASSES, features[:, PROBABILITIES].max(0).tolist(), strict=True))
+        self._probabilities = features[:, PROBABILITIES]  # [regions, classes]
         self._detected = detect(features, style.threshold)  # an ignored thing still hides others, or bears them
         self._colours: dict[Thing, str] = {}
         by_name: dict[str, list[Thing]] = {}
@@ -60,9 +60,9 @@ class Scene:
         areas = {thing: thing.box.area for thing in self.groups[0]}
         return sum(area for thing, area in areas.items() if thing in things) >= _MUCH * sum(areas.values())
 
-    def chance_of(self, labels: Iterable[str]) -> float:
-        """That one of these is in view, however far below the threshold."""
-        return max((self._likeliest[label] for label in labels), default=0.0)
+    def chance_of(self, labels: Collection[str]) -> float:
+        """That one of these is in view, however far below the threshold. A van may be half car and half truck."""
+        return float(self._probabilities[:, [label in labels for label in CLASSES]].sum(1).max()) if labels else 0.0
 
     def phrase(self, things: Group, counted: bool = True) -> str:
         """As "a red bus", "two dogs" or "a group of people"; or, if not `counted`, "dogs"."""

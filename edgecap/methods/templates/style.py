@@ -13,6 +13,7 @@ from edgecap.methods.templates.english import Noun
 from edgecap.methods.templates.file import Entry, File, Names
 from edgecap.methods.templates.relations import RELATIONS
 from edgecap.methods.templates.text import Text, known, plain
+from edgecap.vocabulary import tokenise
 
 _NOUNS = {  # the classes whose own name does not follow "a"
     "broccoli": Noun("broccoli", counted=False),
@@ -58,7 +59,7 @@ class Style:
         with _at("places"):
             self.places = {_words(words): self._classes(names) for words, names in file.places.items()}
         with _at("otherwise"):
-            self.otherwise = _words(file.otherwise)
+            self.otherwise = _sentence(file.otherwise)
         self.templates: list[Template] = []
         for number, entry in enumerate(file.template, 1):
             with _at(f"template {number}"):
@@ -81,7 +82,7 @@ class Style:
             self._meanings[plain(noun.one)] = self._meanings.get(plain(noun.one), frozenset()) | {label}
 
     def _template(self, entry: Entry) -> Template:
-        text = Text(_words(entry.text))
+        text = Text(_sentence(entry.text))
         related = entry.relation is not None or "relation" in text.slots
         has_object = related or entry.object is not None or "object" in text.slots
         about_subject = text.slots & _OF_THE_SUBJECT or text.agrees or entry.main or entry.at_least > 1
@@ -123,6 +124,13 @@ def _words(text: str) -> str:
     if not text.strip():
         raise SettingError("a text is empty")
     return " ".join(text.split())
+
+
+def _sentence(text: str) -> str:
+    """A `Captioner` asks for one word at least, so signs alone would never be said."""
+    if not tokenise(words := _words(text)):
+        raise SettingError(f"{text!r} holds no word")
+    return words
 
 
 @contextmanager

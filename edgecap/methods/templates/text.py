@@ -46,8 +46,11 @@ class Text:
         self.slots = {piece.name for piece in pieces if isinstance(piece, Slot)}
         self.agrees = any(isinstance(piece, Agreement) for piece in pieces)
 
-    def filled(self, values: Mapping[str, str], plural: bool, with_optional: bool) -> str:
-        """The sentence. An empty slot drops its optional part or, outside of one, leaves no sentence at all."""
+    def filled(self, values: Mapping[str, str], plural: bool, with_optional: bool, name_article: str) -> str:
+        """The sentence. An empty slot drops its optional part or, outside of one, leaves no sentence at all.
+
+        `name_article` is the one that the author gave the subject's name, if any.
+        """
         sentence = ""
         for pieces, optional in (part for part in self._parts if with_optional or not part.optional):
             if not all(values[piece.name] for piece in pieces if isinstance(piece, Slot)):
@@ -56,7 +59,7 @@ class Text:
                 return ""
             for piece in pieces:
                 if isinstance(piece, Slot):
-                    sentence = _joined(sentence, values[piece.name])
+                    sentence = _joined(sentence, values[piece.name], name_article if piece.name == "name" else "")
                 else:
                     sentence += piece if isinstance(piece, str) else piece.many if plural else piece.one
         return " ".join(sentence.split())
@@ -75,9 +78,12 @@ def _piece(token: str) -> str | Slot | Agreement:
     return Slot(known(inside, SLOTS, "slot"))
 
 
-def _joined(sentence: str, words: str) -> str:
+def _joined(sentence: str, words: str, given_article: str) -> str:
     """The author of "a {colour} {name}" cannot know that the colour will be orange."""
-    return _LAST_ARTICLE.sub(lambda found: f"{found[1]}{article(words)[1:]} ", sentence) + words
+    if given_article not in ("", "a", "an"):  # so it is not English, and an "a" is some other word
+        return sentence + words
+    ending = (given_article or article(words))[1:]
+    return _LAST_ARTICLE.sub(lambda found: f"{found[1]}{ending} ", sentence) + words
 
 
 def plain(name: str) -> str:
