@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecap.errors import FrameError
+
 Flaw = Literal["dark", "blank", "noisy", "blurred"]
 
 LEAST_SIDE = 64  # an encoder with a smaller input sees too little to judge
@@ -62,6 +64,9 @@ class Sums(NamedTuple):
 
 def flaw(pixels: NDArray[np.uint8]) -> Flaw | None:
     """What makes the view unclear, if anything. `pixels` is an encoder's input, [side, side, 3]."""
+    if pixels.dtype != np.uint8 or pixels.shape[1:] != (len(pixels), 3):
+        remedy = "`edgecap.frames.Preprocessing(224).pixels(frame)` makes them of any frame"
+        raise FrameError(f"a view is judged on square uint8 RGB pixels, not {pixels.dtype} {pixels.shape}; {remedy}")
     return judge(measure(pixels), Grid.of(len(pixels))) if len(pixels) >= LEAST_SIDE else None
 
 

@@ -15,6 +15,7 @@ from skimage import data
 
 from edgecap.backends import view as gpu_view
 from edgecap.backends.gpu import Device, DeviceArray, Stream, nvrtc
+from edgecap.errors import FrameError
 from edgecap.frames import Preprocessing, read_frame
 from edgecap.kernels.cuda import headers
 from edgecap.limits import MAX_ENCODER_SIDE
@@ -97,6 +98,14 @@ def test_a_frame_gets_its_verdict_whatever_the_encoders_side(name):
 @given(st.integers(LEAST_SIDE, 400), st.tuples(*[st.integers(0, 255)] * 3))
 def test_any_one_colour_is_dark_or_blank(side, color):
     assert flaw(np.full((side, side, 3), color, np.uint8)) in ("dark", "blank")
+
+
+@pytest.mark.parametrize(
+    "frame", [np.zeros((480, 640, 3), np.uint8), np.ones((64, 64, 3)), np.zeros((64, 64), np.uint8)]
+)
+def test_a_raw_frame_is_refused_and_not_misjudged(frame):
+    with pytest.raises(FrameError, match="Preprocessing"):
+        flaw(frame)
 
 
 def test_an_encoder_that_sees_too_little_is_not_judged():
