@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import queue
 import runpy
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from http.server import BaseHTTPRequestHandler
 from itertools import islice, pairwise
 from pathlib import Path
@@ -22,7 +23,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgecap.errors import FrameError
-from edgecap.sources import video
+from edgecap.sources import feed, video
 from edgecap.sources.names import Kind, kind_of, masked
 from support.videos import PASSWORD, RtspCamera, need_gstreamer, number_of, numbered, photo, serving, write_video
 
@@ -42,23 +43,47 @@ def camera(footage):
         yield camera
 
 
-def hold_the_gil(seconds):
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        pass
+def test_a_slow_consumer_s_frame_is_never_more_than_two_behind_the_camera(captioner, footage, monkeypatch):
+    """The camera sends six frames for each caption and then waits, so the speed of the machine plays no part."""
+    monkeypatch.setattr(video, "STALL_SECONDS", 60.0)
+    decoded, put = queue.SimpleQueue(), feed.Feed._put
+    monkeypatch.setattr(feed.Feed, "_put", lambda self, shot: (put(self, shot), decoded.put(shot.index)))
+    with closing(RtspCamera(footage, last=6)) as camera, closing(captioner.stream(camera.url)) as results:
+        first = next(results)
+        missed = number_of(first.frame) - first.index
+        for sent in range(12, 48, 6):
+            camera.play_to(sent)
+            while missed + decoded.get(timeout=30) < sent - 2:  # which runs out if FFmpeg keeps more than two back
+                pass
+            assert sent - 2 <= number_of(next(results).frame) <= sent
+        camera.close()
 
 
-@pytest.mark.parametrize("work", [time.sleep, hold_the_gil])
-def test_a_slow_consumer_gets_the_newest_frame_and_never_one_twice(captioner, camera, work):
-    numbers, behind = [], []
-    with closing(captioner.stream(camera.url)) as results:
-        for _ in range(8):
-            newest = camera.sent
-            numbers.append(number_of(next(results).frame))
-            behind.append(newest - numbers[-1])
-            work(0.2)
-    assert all(earlier < later for earlier, later in pairwise(numbers))
-    assert sorted(behind)[-2] <= 2  # all but one, for which a busy machine may have kept the server waiting
+def test_frames_that_queued_up_behind_a_busy_reader_are_passed_over(monkeypatch):
+    """As when the consumer has held the GIL: the reader gets to the backlog only once the next frame is asked for."""
+    monkeypatch.setattr(feed, "_CATCH_UP", 60.0)
+    asked, changed = threading.Event(), threading.Condition()
+
+    class Backlog:
+        live, finished, duration, drained = True, True, None, None
+
+        def __init__(self, stop):
+            self.stop = stop
+
+        @property
+        def waiting_since(self):
+            asked.set()
+            return self.drained
+
+        def frames(self):
+            yield 0, None
+            asked.wait(30)
+            yield from ((number, None) for number in range(1, 10))
+            self.drained = time.monotonic()
+            self.stop.wait()
+
+    with closing(feed.Feed("camera", lambda stop: nullcontext(Backlog(stop)), changed)) as camera:
+        assert next(feed.newest([camera], changed)).frame == 9
 
 
 def test_a_fast_consumer_waits_for_a_new_frame(captioner, camera):
@@ -192,8 +217,8 @@ def test_a_live_pipeline_drops_what_a_slow_consumer_misses(captioner):
 
 def test_a_stalled_pipeline_is_started_again(captioner, caplog, monkeypatch):
     need_gstreamer()
-    monkeypatch.setattr(video, "STALL_SECONDS", 0.3)
-    stalling = "videotestsrc is-live=true ! video/x-raw,framerate=1/1"
+    monkeypatch.setattr(video, "STALL_SECONDS", 1.0)
+    stalling = "videotestsrc is-live=true ! video/x-raw,framerate=1/60"
     assert len(list(islice(captioner.stream(stalling), 2))) == 2
     assert "did not answer in time; reconnecting" in caplog.text
 
@@ -206,6 +231,7 @@ def test_a_stalled_pipeline_is_started_again(captioner, caplog, monkeypatch):
         ("videotestsrc ! 'video/x-raw", "cannot be split"),
         ("999", "'/dev/video999': there is no such camera"),
         ("gopher://admin:hunter2@127.0.0.1/", "must begin with one of rtsp"),
+        ("admin:hunter2@127.0.0.1/camera", "No such file"),
         ("rtsp:/admin:hunter2@127.0.0.1/camera", "No such file"),
     ],
 )
@@ -213,6 +239,15 @@ def test_a_wrong_camera_is_one_line(caption, source, cause):
     need_gstreamer()
     status, lines, (error,) = caption(source)
     assert (status, lines) == (1, []) and cause in error and "hunter2" not in error
+
+
+@pytest.mark.parametrize(("start", "cause"), [("rtsp://", "Captioner.stream"), ("rtsp:/", "No such file")])
+def test_an_address_given_for_a_photo_does_not_show_its_password(captioner, start, cause):
+    address = f"{start}admin:hunter2@127.0.0.1/camera"
+    for call in (captioner.caption, captioner.explain, lambda frame: captioner.caption_batch([frame] * 2)):
+        with pytest.raises(FrameError, match=cause) as caught:
+            call(address)
+        assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 @given(st.text(st.characters(min_codepoint=32, max_codepoint=300), min_size=1))

@@ -1,5 +1,6 @@
 """Real video files, and servers for them on loopback."""
 
+import math
 import shutil
 import subprocess
 import threading
@@ -56,32 +57,28 @@ def _has_rtsp_server():
 
 
 class RtspCamera:
-    """gst-rtsp-server, playing a video of 30 frames a second. `sent` is the number of the last frame to leave it."""
+    """gst-rtsp-server, playing a video of 30 frames a second as far as the frame numbered `last`."""
 
-    def __init__(self, video, live=True):
+    def __init__(self, video, live=True, last=math.inf):
         need(_has_rtsp_server(), "python3-gi and gir1.2-gst-rtsp-server-1.0")
-        self.video, self.live, self.port, self.sent = video, live, 0, -1
+        self.video, self.live, self.last, self.port = video, live, last, 0
         self.start()
         self.url = f"rtsp://admin:{PASSWORD}@127.0.0.1:{self.port}/camera"
 
     def start(self):
         script = Path(__file__).with_name("rtsp_server.py")
-        command = [_SYSTEM_PYTHON, "-I", script, self.video, str(self.port), "admin", PASSWORD, str(self.live)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.port = int(self.process.stdout.readline())
-        self._listener = threading.Thread(target=self._listen)
-        self._listener.start()
-
-    def _listen(self):
+        command = [_SYSTEM_PYTHON, "-I", script, self.video, self.port, "admin", PASSWORD, self.live, self.last]
+        self.process = subprocess.Popen(map(str, command), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         with self.process.stdout as lines:
-            for line in lines:
-                self.sent = int(line)
+            self.port = int(lines.readline())
+
+    def play_to(self, last):
+        print(last, file=self.process.stdin, flush=True)
 
     def close(self):
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
-        self._listener.join()
 
 
 @contextmanager
