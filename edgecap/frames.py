@@ -1,12 +1,12 @@
 """Any frame to the upright sRGB pixels that an encoder sees, in training and in use."""
 
+import errno
 import io
 import os
 import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ Color = str  # "rgb", "bgr", or a camera's buffer: "nv12", "yuyv" and the other 
 
 _LARGE_JPEG = 4_000_000  # pixels. Video frames up to 1440p are below it
 _DETAIL = 3  # a large JPEG keeps this many pixels, each way, for each one of the encoder's
-_MOST_PIPED_BYTES = 4 * MAX_PIXELS  # the largest frame, uncompressed
+MOST_PIPED_BYTES = 4 * MAX_PIXELS  # the largest frame, uncompressed
 
 # Pillow knows more formats, some through other programs (EPS runs Ghostscript). These are the ones photos come in.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")
@@ -76,6 +76,8 @@ def read_frame(frame: Frame, color: Color = "rgb", side: int | None = None) -> I
     except IsADirectoryError as error:
         raise FrameError(f"cannot read {_name(frame)}: it is a folder; name its photos, as in FOLDER/*.jpg") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        if isinstance(error, FileNotFoundError) and isinstance(frame, str):
+            _refuse_address(frame)
         cause = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
         raise FrameError(f"cannot read {_name(frame)}: {cause}") from error
 
@@ -100,11 +102,22 @@ def _name(frame: Frame) -> str:
     return repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "the image"
 
 
+def _refuse_address(missing: str) -> None:
+    """A camera's address is no file, and an error about one would quote its password."""
+    from edgecap.sources.names import Kind, kind_of, masked
+
+    if kind_of(missing) in (Kind.URL, Kind.PIPELINE):
+        cause = "it is not a file; `Captioner.stream` and `edgecap caption` take addresses and pipelines"
+        raise FrameError(f"cannot read {masked(missing)!r}: {cause}") from None
+    if masked(missing) != missing:
+        raise FrameError(f"cannot read {masked(missing)!r}: {os.strerror(errno.ENOENT)}") from None
+
+
 @contextmanager
 def _seekable(source: Any) -> Iterator[IO[bytes]]:
     """The content from its start, as Pillow reads it. A caller's file stays open, and goes back to where it stood."""
     if isinstance(source, str | os.PathLike):
-        with Path(source).open("rb") as file, _seekable(file) as content:
+        with open(source, "rb") as file, _seekable(file) as content:  # noqa: PTH123 (to pathlib, "" is this folder)
             yield content
     elif not hasattr(source, "read"):
         yield io.BytesIO(source)
@@ -119,8 +132,8 @@ def _seekable(source: Any) -> Iterator[IO[bytes]]:
         content = io.BytesIO()
         while piece := source.read(1 << 20):
             content.write(piece)
-            if content.tell() > _MOST_PIPED_BYTES:
-                raise FrameError(f"it is over the limit of {_MOST_PIPED_BYTES:,} bytes for a pipe")
+            if content.tell() > MOST_PIPED_BYTES:
+                raise FrameError(f"it is over the limit of {MOST_PIPED_BYTES:,} bytes for a pipe")
         content.seek(0)
         yield content
 

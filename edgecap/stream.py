@@ -51,7 +51,9 @@ class Result:
 
         A photo is read again for this, and only when it is asked for.
         """
-        if not isinstance(self._frame, str | bytes | os.PathLike):
+        if not (
+            isinstance(self._frame, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(self._frame, "read")
+        ):
             return self._frame
         pixels = np.asarray(read_frame(self._frame))
         return (pixels[..., ::-1] if self._color == "bgr" else pixels).copy()

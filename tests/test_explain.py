@@ -231,3 +231,9 @@ def test_a_piped_photo_is_explained_as_json_without_torch(tmp_path):
     said = json.loads(subprocess.check_output(command, input=Path(CAT).read_bytes(), cwd=tmp_path))
     assert said["caption"] == " ".join(said["words"]) and not list(tmp_path.iterdir())
     np.testing.assert_allclose(np.sum(said["attention"], 1), 1, atol=1e-4)
+
+
+def test_the_command_refuses_a_template_engine_before_its_detector_is_downloaded(capsys, monkeypatch):
+    monkeypatch.delattr("edgecap.cli.options.Captioner")
+    assert main(["explain", "photo.jpg", "--engine", "templates", "--json"]) == 1
+    assert "nothing to explain" in capsys.readouterr().err

@@ -53,7 +53,7 @@ def test_an_endless_pipe_is_refused(monkeypatch):
         def read(self, size):
             return bytes(size)
 
-    monkeypatch.setattr(frames, "_MOST_PIPED_BYTES", 3_000_000)
+    monkeypatch.setattr(frames, "MOST_PIPED_BYTES", 3_000_000)
     with pytest.raises(FrameError, match="3,000,000 bytes for a pipe"):
         read_frame(Endless())
 

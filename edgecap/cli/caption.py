@@ -104,5 +104,7 @@ def _json(result: Result) -> str:
 
 
 def _line(result: Result, named: bool) -> str:
+    if not named and result.time is None:
+        return result.caption
     fields = [result.source if named else None, None if result.time is None else f"{result.time:.3f}", result.caption]
     return "\t".join(field.translate(_ESCAPES) for field in fields if field is not None)

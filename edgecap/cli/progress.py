@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from edgecap.sources.folders import photos_in
-from edgecap.sources.names import Kind
+from edgecap.sources.names import Kind, expanded
 from edgecap.stream import Result
 
 _DELAY = 1.0  # seconds. A short job gets no bar, and does not wait for tqdm to load
@@ -57,5 +57,5 @@ class Progress:
 
     def _count(self) -> None:
         folders = [source for source, kind in zip(self._sources, self._kinds, strict=True) if kind is Kind.FOLDER]
-        photos = sum(1 for folder in folders for _ in photos_in(folder, Counter()))
+        photos = sum(1 for folder in folders for _ in photos_in(expanded(folder), Counter()))
         self._bar.total = self._kinds.count(Kind.PHOTO) + photos

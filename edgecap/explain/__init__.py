@@ -6,7 +6,7 @@ import numpy as np
 
 from edgecap.backends.features import fetched, gpu_view
 from edgecap.backends.gpu import is_on_gpu
-from edgecap.engine import Engine
+from edgecap.engine import AnyEngine, Engine
 from edgecap.errors import FrameError, SettingError
 from edgecap.explain.explanation import Explanation
 from edgecap.explain.readings import Gauges, take_readings
@@ -19,12 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["Explanation", "explain"]
 
 
-def explain(captioner: "Captioner", frame: Any, color: Color = "rgb") -> Explanation:
-    """The captioner's own back end chooses the words, and the interpreter then follows them.
-
-    A second search in the interpreter could break a near-tie the other way, and so explain another sentence.
-    """
-    engine = captioner.engine
+def require_explainable(engine: AnyEngine) -> Gauges:
     if not isinstance(engine, Engine):
         raise SettingError("retrieval and template engines have no attention, so there is nothing to explain")
     if engine.encoder is None:
@@ -34,7 +29,16 @@ def explain(captioner: "Captioner", frame: Any, color: Color = "rgb") -> Explana
         raise SettingError(
             f"the {engine.architecture} decoder has no attention or gate, so there is nothing to explain"
         )
+    return gauges
 
+
+def explain(captioner: "Captioner", frame: Any, color: Color = "rgb") -> Explanation:
+    """The captioner's own back end chooses the words, and the interpreter then follows them.
+
+    A second search in the interpreter could break a near-tie the other way, and so explain another sentence.
+    """
+    gauges = require_explainable(engine := captioner.engine)
+    assert isinstance(engine, Engine) and engine.encoder is not None
     if is_on_gpu(frame):
         device = getattr(captioner.decoder, "device", None)
         frame = fetched(gpu_view(frame, device, "a frame"), device)

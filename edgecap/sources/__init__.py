@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import count
 from numbers import Integral
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgecap.errors import FrameError, MissingExtraError, SettingError
 from edgecap.sources.folders import matches, photos_in
-from edgecap.sources.names import VIDEO_SUFFIXES, Kind, kind_of, masked, suffix
+from edgecap.sources.names import VIDEO_SUFFIXES, Kind, expanded, kind_of, masked, suffix
 from edgecap.sources.pipes import photo_or_video
 from edgecap.sources.shot import Shot
 
@@ -43,7 +44,8 @@ def shots(source: Any, threads: int) -> Generator[Shot, None, None]:
             if isinstance(item, Integral) and not isinstance(item, bool):
                 item = f"/dev/video{item}"
             if isinstance(item, str | os.PathLike):
-                yield from reader.named(item, live, seconds)
+                with closing(reader.named(item, seconds)) as named:
+                    yield from (replace(shot, live=True) if live else shot for shot in named)
             else:
                 yield Shot(None, item, next(reader.places), seconds, live=live)
         if reader.live:
@@ -68,15 +70,12 @@ class _Reader:
         self.changed = threading.Condition()
         self._threads, self._held = threads, held
 
-    def named(self, source: str | os.PathLike[str], live: bool, seconds: float | None) -> Iterator[Shot]:
-        name = os.fspath(source)
-        if name.startswith("~") and not os.path.lexists(name):
-            source = name = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises for an unknown user)
-        kind = kind_of(source)
+    def named(self, source: str | os.PathLike[str], seconds: float | None) -> Generator[Shot, None, None]:
+        name, kind = expanded(source), kind_of(source)
         if kind in (Kind.PHOTO, Kind.VIDEO) and masked(name) != name and not os.path.lexists(name):
             name = masked(name)  # a mistyped address, which is about to be named as a missing file
         if kind is Kind.PHOTO:
-            yield Shot(name, name, next(self.places), seconds, live=live)
+            yield Shot(name, name, next(self.places), seconds)
         elif kind in (Kind.FOLDER, Kind.GLOB):
             yield from self._listed(name, kind)
         elif kind is Kind.PIPE:
@@ -114,10 +113,13 @@ class _Reader:
                 return
             if isinstance(content, bytes):
                 yield Shot(name, content, next(self.places))
-            else:
+            elif isinstance(content, str):
                 yield from self._video(name, Kind.VIDEO, content)
+            else:  # a camera may be at the other end, so a caption must not wait for a batch to fill
+                piped = held.enter_context(closing(self._video(name, Kind.VIDEO, content)))
+                yield from (replace(shot, live=True) for shot in piped)
 
-    def _video(self, name: str, kind: Kind, address: Any) -> Iterator[Shot]:
+    def _video(self, name: str, kind: Kind, address: Any) -> Generator[Shot, None, None]:
         try:
             from edgecap.sources import feed, gstreamer, video
         except MissingExtraError as error:

@@ -119,7 +119,8 @@ class Feed:
                     self.live, self._start = video.live, time.monotonic()
                 if self.live:  # by our clock, since the source's starts again with each connection
                     seconds = time.monotonic() - self._start
-                duration = None if self.live else video.duration
+                known = not self.live and (seconds or 0) < (video.duration or 0)  # FFmpeg's estimate may prove short
+                duration = video.duration if known else None
                 self._put(Shot(self._name, frame, self._frames, seconds, duration, self.live, self._series))
                 self._frames += 1
         return video.finished or not self.live

@@ -28,10 +28,8 @@ def photos_in(folder: str, others: Counter[str], above: tuple[str, ...] = ()) ->
                 yield from photos_in(entry.path, others, (*above, real))
             elif suffix(entry.name) not in PHOTO_SUFFIXES:
                 others[suffix(entry.name)] += 1
-            elif not os.path.isfile(entry):  # noqa: PTH113 (as above; and opening a pipe would wait for ever)
-                yield FrameError(f"cannot read {entry.path!r}: it is not a regular file, or a link to one")
             else:
-                yield entry.path
+                yield _if_regular(entry.path)
     except OSError as error:
         yield FrameError(f"cannot read {folder!r}: {error.strerror}")
 
@@ -51,11 +49,26 @@ def _sorted_entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 def matches(pattern: str, others: Counter[str]) -> Iterator[str | FrameError]:
     """Photos and videos by name, and the photos of the folders that match. `**` stands for any number of folders."""
-    for name in sorted(glob.iglob(pattern, recursive=True)):  # noqa: PTH207 (pathlib takes no absolute pattern)
+    for name in sorted(glob.iglob(_with_literal_folder(pattern), recursive=True)):  # noqa: PTH207 (pathlib takes no absolute pattern)
         if Path(name).is_dir():
             if "**" not in pattern:  # which reaches the folder's files itself
                 yield from photos_in(name, others)
         elif suffix(name) in PHOTO_SUFFIXES or suffix(name) in VIDEO_SUFFIXES:
-            yield name
+            yield _if_regular(name)
         else:
             others[suffix(name)] += 1
+
+
+def _with_literal_folder(pattern: str) -> str:
+    """A folder that exists is that folder, so the brackets of "Rome [2024]/*.jpg" are no choice of digits."""
+    folder = pattern
+    while (folder := folder.rpartition(os.sep)[0]) and not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        pass
+    return glob.escape(folder) + pattern.removeprefix(folder)
+
+
+def _if_regular(path: str) -> str | FrameError:
+    """Opening a pipe would wait for ever."""
+    if os.path.isfile(path):  # noqa: PTH113 (never raises)
+        return path
+    return FrameError(f"cannot read {path!r}: it is not a regular file, or a link to one")

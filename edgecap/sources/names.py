@@ -12,7 +12,8 @@ VIDEO_SUFFIXES = {
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _PIPELINE = re.compile(r"\s*(gst-launch-1\.0|[a-z0-9]+src|uridecodebin3?|urisourcebin)(\s|!|$)")
 _SECRETS = (
-    re.compile(r"(:/+[^:/]*:)(.*)(?=@)", re.DOTALL),  # to the last @, since people type @, / and # in passwords as is
+    # To the last @, since people type @, / and # in passwords as is. They also forget the scheme.
+    re.compile(r"(:/+[^:/]*:|^[^:/\s]+:(?!/))(.*)(?=@)", re.DOTALL),
     re.compile(
         r"""((?:pass(?:word|wd|phrase)?|pwd?|loginpas|token|secret|key|auth|sig(?:nature)?)\s*=\s*)"""
         r"""("[^"]*"|'[^']*'|[^&\s]+)""",
@@ -34,7 +35,7 @@ class Kind(Enum):
 
 def kind_of(source: str | os.PathLike[str]) -> Kind:
     """A file that exists is that file, whatever else its name looks like. Only a `str` can be a URL or a pipeline."""
-    name = os.fspath(source)
+    name = expanded(source)
     if source == "-":
         return Kind.PIPE
     try:
@@ -57,6 +58,14 @@ def kind_of(source: str | os.PathLike[str]) -> Kind:
     if not mode and re.search(r"[*?]|\[.+\]", name) and not re.search(r":.*@", name):
         return Kind.GLOB
     return Kind.VIDEO if suffix(name) in VIDEO_SUFFIXES else Kind.PHOTO
+
+
+def expanded(source: str | os.PathLike[str]) -> str:
+    """With the home folder for a leading ~, which a shell leaves alone between quotes."""
+    name = os.fspath(source)
+    if name.startswith("~") and not os.path.lexists(name):
+        return os.path.expanduser(name)  # noqa: PTH111 (pathlib raises for an unknown user)
+    return name
 
 
 def suffix(name: str) -> str:

@@ -5,8 +5,9 @@ import re
 from typing import Any
 
 from edgecap.errors import FrameError
+from edgecap.frames import MOST_PIPED_BYTES
 
-_MOST_BYTES = 1 << 30  # of a photo
+_TELLING_BYTES = 189  # the most that `_VIDEO` looks at
 _VIDEO = re.compile(  # Matroska, MP4 and QuickTime (not HEIC or AVIF), AVI, FLV, Y4M, bare H.264 or H.265, and MPEG-TS
     rb"\x1aE\xdf\xa3|.{4}ftyp(iso|mp4|qt|avc|M4V|3g|dash)|RIFF.{4}AVI|FLV|YUV4MPEG|\0\0\0\x01|G[^I].{186}G", re.DOTALL
 )
@@ -14,15 +15,17 @@ _VIDEO = re.compile(  # Matroska, MP4 and QuickTime (not HEIC or AVIF), AVI, FLV
 
 def photo_or_video(pipe: Any) -> "bytes | str | Rejoined":
     """A photo's bytes, or what `open_file` needs to read a video."""
-    head = pipe.read1(1 << 16)  # one read of the system's, which leaves nothing behind in the buffer
+    head = b""
+    while len(head) < _TELLING_BYTES and (piece := pipe.read1(1 << 16)):  # which leaves nothing behind in the buffer
+        head += piece
     if _VIDEO.match(head):
         # Most MP4 files have their index at the end, so `< clip.mp4` is opened as the file that it is.
         return f"/dev/fd/{pipe.fileno()}" if pipe.seekable() else Rejoined(head, pipe.fileno())
     photo = bytearray(head)
     while piece := pipe.read1(1 << 20):
         photo += piece
-        if len(photo) > _MOST_BYTES:
-            raise FrameError(f"it is not a video, and is over the limit of {_MOST_BYTES:,} bytes for a photo")
+        if len(photo) > MOST_PIPED_BYTES:
+            raise FrameError(f"it is not a video, and is over the limit of {MOST_PIPED_BYTES:,} bytes for a photo")
     return bytes(photo)
 
 

@@ -45,6 +45,37 @@ def test_a_glob_gives_each_match_once(captioner, album, clip):
         assert [each.source for each in captioner.stream(pattern, every=60)] == [*album, "album/z.mp4"]
 
 
+def test_a_glob_s_folder_may_have_brackets_in_its_name(captioner, album):
+    shutil.copytree("album", "Rome 2")
+    Path("album").rename("Rome [2024]")
+    assert [each.source for each in captioner.stream("Rome [2024]/**/[ac].*")] == [
+        "Rome [2024]/a.jpeg",
+        "Rome [2024]/below/c.jpg",
+    ]
+    assert [each.source for each in captioner.stream("Rome [123]/a*")] == ["Rome 2/a.jpeg"]
+
+
+def test_a_glob_does_not_wait_for_a_pipe_that_it_matches(caption, album):
+    os.mkfifo("album/a.png")
+    status, lines, (error,) = caption("album/a.*")
+    assert (status, len(lines)) == (1, 1) and "a.png': it is not a regular file" in error
+
+
+def test_a_quoted_folder_in_the_home_folder_prints_its_photos_names(caption, album, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert [line.split("\t")[0] for line in caption("~/album")[1]] == [str(tmp_path / name) for name in album]
+
+
+def test_an_empty_name_is_not_this_folder(caption, album):
+    assert caption("") == (1, [], ["edgecap: cannot read '': No such file or directory"])
+
+
+def test_the_frame_of_an_image_file_in_any_form_is_its_pixels(captioner):
+    content = CAT.read_bytes()
+    for result in captioner.stream([content, bytearray(content), memoryview(content), io.BytesIO(content)]):
+        assert np.array_equal(result.frame, Image.open(CAT))
+
+
 def test_a_photo_is_read_again_only_when_its_frame_is_asked_for(captioner, monkeypatch):
     read = []
     monkeypatch.setattr(edgecap.stream, "read_frame", lambda path: read.append(path) or frames.read_frame(path))
@@ -113,6 +144,20 @@ def test_a_generator_is_never_read_ahead(captioner):
         assert result.frame is buffer and np.array_equal(buffer, photo(name))
         assert result.caption == captioner.caption(photo(name)) and result.source is None and result.time >= 0
     assert len(list(captioner.stream(camera(), every=3600))) == 1
+
+
+def test_a_generator_of_folders_and_videos_is_not_read_ahead_either(captioner, album, clip):
+    seen = []
+
+    def arriving():
+        yield "album"
+        assert seen == album
+        yield clip
+        assert seen == [*album, clip, clip]
+
+    for result in captioner.stream(arriving(), every=1):
+        seen.append(result.source)
+    assert len(seen) == 5
 
 
 def test_frames_come_singly_in_lists_or_stacked(captioner):

@@ -21,6 +21,7 @@ from edgecap.caption import Caption
 from edgecap.cli.caption import _line
 from edgecap.outputs.sidecars import sidecar
 from edgecap.outputs.subtitles import Subtitles
+from edgecap.sources import video
 from edgecap.stream import Result
 from support.videos import photo
 
@@ -52,6 +53,20 @@ def test_a_caption_stays_one_cue_and_one_field_of_plain_text(caption):
     assert html.unescape(cue.raw_text).split() == caption.split() and "<" not in cue.raw_text
     line = _line(Result(Caption(caption), caption, 0, None, None, None, "rgb"), named=True)
     assert line.count("\t") == 1 and not set(line) & set("\r\n")
+
+
+def test_one_photo_s_caption_is_printed_as_it_is():
+    assert _line(Result(Caption("a \\ sign"), "a.jpg", 0, None, None, None, "rgb"), named=False) == "a \\ sign"
+
+
+def test_the_last_subtitle_survives_a_length_that_ffmpeg_underestimates(caption, clip, tmp_path, monkeypatch):
+    def misjudging(self, *given, start=video.Video.__init__, **named):
+        start(self, *given, **named)
+        self.duration = 0.04  # as it says of a short MPEG file
+
+    monkeypatch.setattr(video.Video, "__init__", misjudging)
+    assert caption(clip, "--subtitles", tmp_path / "a.vtt")[0] == 0
+    assert [cue.end for cue in webvtt.read(tmp_path / "a.vtt")] == ["00:00:01.000", "00:00:02.000"]
 
 
 def test_subtitles_cover_the_video_in_either_format(caption, clip, tmp_path):

@@ -21,6 +21,7 @@ from PIL import Image
 import edgecap.sources
 from edgecap.errors import FrameError, SettingError
 from edgecap.sources import video
+from edgecap.sources.pipes import photo_or_video
 from support.tools import need
 from support.videos import number_of, numbered, photo, serving, write_video
 
@@ -122,6 +123,26 @@ def test_a_video_may_come_through_standard_input(captioner, tmp_path, monkeypatc
         with subprocess.Popen(["cat", write_video(tmp_path / name, NUMBERED[:5])], stdout=subprocess.PIPE) as cat:
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(cat.stdout))
             assert [number_of(each.frame) for each in captioner.stream("-")] == [0, 1, 2, 3, 4]
+
+
+def test_a_piped_video_s_caption_does_not_wait_for_later_frames(captioner, tmp_path, monkeypatch):
+    """Or `camera | edgecap caption - --every 10` would be minutes late."""
+    converted, convert = [], video._pixels
+    monkeypatch.setattr(video, "_pixels", lambda *given: converted.append(1) or convert(*given))
+    with subprocess.Popen(["cat", write_video(tmp_path / "a.mkv", NUMBERED[:5])], stdout=subprocess.PIPE) as cat:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(cat.stdout))
+        assert [len(converted) for _ in captioner.stream("-")] == [1, 2, 3, 4, 5]
+
+
+def test_a_piped_video_is_known_however_slowly_it_starts(tmp_path):
+    class Trickle(io.BytesIO):
+        def read1(self, size):
+            return self.read(3)
+
+        def fileno(self):
+            return 0
+
+    assert photo_or_video(Trickle(Path(write_video(tmp_path / "a.ts", NUMBERED[:2])).read_bytes())) == "/dev/fd/0"
 
 
 def test_without_the_extra_a_video_names_the_install_command(caption, clip, monkeypatch):
