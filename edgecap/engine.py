@@ -234,7 +234,7 @@ def load_engine(engine: str | os.PathLike[str]) -> Engine:
     """As `load_any_engine`, for a caller that needs a decoder."""
     loaded = load_any_engine(engine)
     if isinstance(loaded, MethodEngine):
-        raise EngineError(f"this needs an engine with a decoder, and {os.fspath(engine)!r} uses {loaded.method.name}")
+        raise EngineError(f"this needs an engine with a decoder, and {os.fspath(engine)!r} has none")
     return loaded
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from edgecap.errors import EngineError
 
 WEIGHTS_FILE = "model.safetensors"
 
+_COMMIT = r"^[0-9a-f]{40}\Z"
 _log = logging.getLogger("edgecap")
 
 
@@ -22,7 +24,7 @@ class HubWeights(Struct, frozen=True, forbid_unknown_fields=True):
     """A model on the Hugging Face hub, and those of its tensors that an encoder's graph leaves out."""
 
     repository: Annotated[str, Meta(pattern=r"^\w[\w.-]{0,95}/\w[\w.-]{0,95}\Z")]
-    revision: Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")]
+    revision: Annotated[str, Meta(pattern=_COMMIT)]
     tensors: tuple[str, ...] = ()
 
     def file(self, name: str, folder: Path | None = None) -> Path:
@@ -34,6 +36,10 @@ class HubWeights(Struct, frozen=True, forbid_unknown_fields=True):
         if found := next((path for path in places if path.name == name and path.is_file()), None):
             return found
         raise EngineError(f"{str(folder)!r} has no {name} of {self.repository}; to get it, run {self._command(folder)}")
+
+    def is_here(self) -> bool:
+        """Whether reading the weights would download nothing."""
+        return bool(os.environ.get("EDGECAP_WEIGHTS") or _cached(self.repository, self.revision, WEIGHTS_FILE))
 
     def read(self, folder: Path | None = None) -> dict[str, np.ndarray]:
         """The tensors, mapped from the file. Unlike safetensors' copies, they take memory only while they are read."""
@@ -57,11 +63,17 @@ class HubWeights(Struct, frozen=True, forbid_unknown_fields=True):
         return f"`hf download {self.repository} --revision {self.revision} --local-dir {folder}`"
 
 
-def download(repository: str, revision: str | None, name: str) -> Path:
-    """The file in the hub client's cache. Given a commit that is already there, the client needs no network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def is_commit(revision: str | None) -> bool:
+    return re.match(_COMMIT, revision or "") is not None
 
-    if name == WEIGHTS_FILE and not isinstance(try_to_load_from_cache(repository, name, revision=revision), str):
+
+def download(repository: str, revision: str | None, name: str) -> Path:
+    """The file in the hub client's cache. For a commit that is already there, nothing touches the network."""
+    if is_commit(revision) and (cached := _cached(repository, revision, name)):
+        return cached  # `hf_hub_download` would call the hub even so, for its telemetry
+    from huggingface_hub import hf_hub_download
+
+    if name == WEIGHTS_FILE:
         _log.info("downloading %s from the Hugging Face hub, once", repository)
     try:
         return Path(hf_hub_download(repository, name, revision=revision))
@@ -69,3 +81,10 @@ def download(repository: str, revision: str | None, name: str) -> Path:
         cause = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
         remedy = f"or copy its {name} into a folder, and name that with EDGECAP_WEIGHTS"
         raise EngineError(f"cannot download {repository} ({cause}); try again with a network, {remedy}") from error
+
+
+def _cached(repository: str, revision: str | None, name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, name, revision=revision)
+    return Path(found) if isinstance(found, str) else None

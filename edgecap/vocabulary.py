@@ -38,12 +38,6 @@ def tokenise(sentence: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", sentence).lower().translate(_SEPARATORS))
 
 
-def join_words(words: Sequence[str]) -> str:
-    """With spaces, but for none beside a Chinese character."""
-    spaced = (word if _HAN_CHARACTER.search(last[-1] + word[0]) else f" {word}" for last, word in pairwise(words))
-    return "".join([*words[:1], *spaced])
-
-
 class Vocabulary(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     """A model's words, in the order of its output layer, and the numbers of its special tokens."""
 
@@ -89,4 +83,7 @@ class Vocabulary(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         return [self.numbers.get(word, self.unknown) for word in words]
 
     def sentence(self, numbers: Sequence[int]) -> str:
-        return join_words([self.words[number] for number in numbers])
+        """Join words with spaces, but for none beside a Chinese character."""
+        words = [self.words[number] for number in numbers]
+        spaced = (word if _HAN_CHARACTER.search(last[-1] + word[0]) else f" {word}" for last, word in pairwise(words))
+        return "".join([*words[:1], *spaced])

@@ -112,7 +112,7 @@ def test_the_search_obeys_its_options(capsys):
     [
         (["caption", "nope.jpg"], "'nope.jpg': No such file"),
         (["caption", CAT, "--engine", CAT], "not an edgecap engine"),
-        (["caption", CAT, "--engine", "tiny"], "embedded engines are: nano"),
+        (["caption", CAT, "--engine", "tiny"], "embedded engines are: base, nano"),
         (["caption", CAT, "--engine", STORED / "run" / "best.safetensors"], "`edgecap export` makes one"),
         (["caption", CAT, CAT, "--engine", STORED / "nic.edgecap"], "nic.edgecap' has no encoder"),
         (["caption", CAT, "--every", 0], "every must be"),

@@ -78,7 +78,7 @@ def test_a_dropped_captioner_frees_its_weights_without_a_collection(stored):
 
 
 def test_a_missing_engine_names_the_embedded_ones(tmp_path):
-    assert "no such file (the embedded engines are: nano" in refusal(tmp_path / "nope.edgecap")
+    assert "no such file (the embedded engines are: base, nano" in refusal(tmp_path / "nope.edgecap")
 
 
 @pytest.mark.parametrize(

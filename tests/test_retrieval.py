@@ -17,6 +17,7 @@ from edgecap.engine import load_any_engine, load_engine
 from edgecap.errors import BackendError, EngineError, SettingError
 from edgecap.methods import Rules
 from edgecap.methods.retrieval import Retrieval
+from edgecap.training.gallery import make_retrieval
 from support.engines import tiny_engine
 from support.training import COLOURS, walls
 
@@ -51,6 +52,19 @@ def test_the_caption_that_neighbours_agree_with_beats_the_nearest_photos_own():
     assert sentences(MEANS[0], neighbours=1) == CAPTIONS[0]
 
 
+def test_confidence_is_full_for_a_photo_of_the_gallery_and_low_far_from_all():
+    method = Retrieval.of(MEANS, [["OK"]] * 3 + [["Freezer at -5 °C"]] * 3, 3, 8)
+    near, far = (method.describe(np.array([query], np.float32), None, Rules())[0] for query in (MEANS[0], [0, 9, -9]))
+    assert (near.sentence, near.confidence) == ("OK", pytest.approx(1, abs=0.01))
+    assert far.confidence < 0.1
+
+
+def test_a_gallery_says_its_captions_as_they_were_written(gallery):
+    photos = [replace(photo, captions=("Freezer at -5 °C, $4.99",)) for photo in gallery[1].photos]
+    engine = make_retrieval(replace(gallery[1], photos=photos), tiny_engine())
+    assert Captioner(engine).caption(photos[0].path) == "Freezer at -5 °C, $4.99"
+
+
 def test_rules_reach_past_the_neighbours_for_a_sentence_that_keeps_them():
     assert sentences(MEANS[3], neighbours=1, banned=frozenset({"bus"}), min_words=6)[0] in (*CAPTIONS[0], *CAPTIONS[1])
     assert sentences(MEANS[3], max_words=2) == []
@@ -61,7 +75,7 @@ def test_any_query_gives_different_sentences_best_first(query, neighbours, most)
     found = Retrieval.of(MEANS, CAPTIONS, neighbours, 8).describe(np.array([query], np.float32), None, Rules(most))
     assert 1 <= len({each.sentence for each in found}) == len(found) <= most
     assert [each.score for each in found] == sorted((each.score for each in found), reverse=True)
-    assert all(each.score <= 0 < each.confidence <= 1 for each in found)
+    assert all(each.score <= 0 <= each.confidence <= 1 for each in found)
 
 
 def test_an_engine_captions_photos_that_its_gallery_lacks(gallery):

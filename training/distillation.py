@@ -21,11 +21,11 @@ from edgecap.frames import Preprocessing
 from edgecap.hub import WEIGHTS_FILE
 from edgecap.training.checkpoint import RunFolder, restore
 from edgecap.training.config import SIGLIP, Distillation, make_table, read_settings
-from edgecap.training.datasets import Photo, require_readable
+from edgecap.training.datasets import Photo
 from edgecap.training.depthwise import freeze_depthwise
 from edgecap.training.encoders import create_encoder
 from edgecap.training.encoders.timm_models import TimmEncoder
-from edgecap.training.features import FeatureCache, Pixels, ahead, photo_digests
+from edgecap.training.features import FeatureCache, Pixels, ahead
 from edgecap.training.optimiser import Optimiser
 from edgecap.training.reports import tell
 from edgecap.training.unlabelled import gather_photos
@@ -69,8 +69,7 @@ def distil(
     if not (resume and folder.has("last")):
         folder.require_free()
     found = gather_photos([photos] if isinstance(photos, str | os.PathLike) else photos)
-    require_readable(found)
-    by_content = dict(sorted(dict(zip(photo_digests(found), found, strict=True)).items()))  # so, in a random order
+    by_content = dict(sorted(found.items()))  # so, in a random order
     if len(by_content) < _FEWEST_PHOTOS:
         raise DataError(f"distilling needs {_FEWEST_PHOTOS} different photos or more, not {len(by_content)}")
     with joining() as workers, folder.locked():
@@ -90,7 +89,8 @@ class _Distiller:
         torch.manual_seed(config.seed)
         self._student = TimmEncoder(replace(config.encoder, grid=1, head=True)).to(workers.device)
         self._student.model.to(memory_format=torch.channels_last)
-        freeze_depthwise(self._student)
+        if config.encoder.pretrained:
+            freeze_depthwise(self._student)
         self._targets = self._teach(paths, digests)
         self._readout = nn.Linear(self._student.width, self._targets.shape[1], device=workers.device)
         nn.init.zeros_(self._readout.weight)  # a random one's gradients would undo what the student knows
@@ -196,6 +196,7 @@ class _Distiller:
         """timm's own layout for a model in a folder, without the readout."""
         model = self._student.model
         licence = f"{model.pretrained_cfg.get('license') or 'not stated'}; it is {self._student.spec.name}"
+        licence = licence if self._config.encoder.pretrained else "your own; it began from random weights"
         described = {
             key: value for key, value in model.pretrained_cfg.items() if key not in ("file", "url", "hf_hub_id")
         }

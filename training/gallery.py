@@ -13,7 +13,7 @@ from edgecap.methods.retrieval import MOST_CAPTIONS, MOST_CHARACTERS, Retrieval
 from edgecap.search import require_whole
 from edgecap.training.datasets import Dataset, Photo, require_readable
 from edgecap.training.unclear import unclear_sentence
-from edgecap.vocabulary import join_words, tokenise
+from edgecap.vocabulary import tokenise
 
 _SHARPNESS = 8.0
 
@@ -38,12 +38,13 @@ def make_retrieval(
     method = Retrieval.of(means, captions, neighbours, _SHARPNESS)
     data = f"A gallery of {len(photos):,} photos of {dataset.name}, with the encoder {encoder.spec.name}"
     terms = f"It holds that data set's captions. The engine that lent its encoder says: {captioner.engine.card.terms}"
-    return MethodEngine(method, encoder, Card(data, terms), unclear_sentence(True, photos, encoder.spec.preprocessing))
+    card = Card(data, f"{terms} {dataset.terms}".strip())
+    return MethodEngine(method, encoder, card, unclear_sentence(True, photos, encoder.spec.preprocessing))
 
 
 def _captions(photo: Photo) -> list[str]:
-    """In lower case and without punctuation, like a decoder's."""
-    captions = [caption for text in photo.captions if (caption := join_words(tokenise(text)))]
+    """As they were written, but for any character that cannot be printed."""
+    captions = ["".join(filter(str.isprintable, text)) for text in photo.captions if tokenise(text)]
     if not captions:
         raise DataError(f"{photo.path.name} has no caption")
     if len(captions) > MOST_CAPTIONS or max(map(len, captions)) > MOST_CHARACTERS:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from edgecap.engine import AnyEngine, EncoderGraph
 from edgecap.errors import DataError, SettingError
 from edgecap.files import replacing
 from edgecap.training.datasets import Dataset, Photo, require_readable
+from edgecap.training.datasets.documents import log
 from edgecap.training.encoders import Encoder
 from edgecap.training.features import FeatureCache, Pixels, photo_digests
 from edgecap.training.repetition import Repetition
 from edgecap.training.unlabelled import gather_photos
 from edgecap.training.workers import joining
+from edgecap.view import flaw
 from edgecap.vocabulary import tokenise
 
 
@@ -30,19 +33,18 @@ def label(
     """Write `dataset` and the model-labelled photos as one file in Karpathy's format. Returns how many those are.
 
     They all join the training split, so the validation and test photos keep people's captions. A copy of any photo of
-    `dataset` is left out, as is one whose every caption repeats itself or never ends: a student would copy that.
+    `dataset` is left out. So are unclear views, and photos whose captions all go round in circles.
     `encoder` is the engine's as a training run has it, whose cached features can then be used.
     """
     if (encoder := encoder or engine.encoder) is None:
         raise SettingError("labelling photos needs an engine that has an encoder")
-    found = gather_photos(photos)
-    require_readable([*dataset.photos, *found])
+    require_readable(dataset.photos)
     known = set(photo_digests(dataset.photos))
-    new = {digest: photo for digest, photo in zip(photo_digests(found), found, strict=True) if digest not in known}
+    new = {digest: photo for digest, photo in gather_photos(photos).items() if digest not in known}
     if not new:
         raise DataError(f"every one of those photos is in {dataset.name} already")
     pixels = Pixels([photo.path for photo in new.values()], list(new), encoder.spec.preprocessing)
-    listed = [_entry(photo, photo.captions, out) for photo in dataset.photos]
+    listed = [_entry(photo, out) for photo in dataset.photos]
     repeats = Repetition(tokenise(caption) for photo in dataset.split("train") for caption in photo.captions)
     with joining() as workers:
         cache = FeatureCache(encoder, pixels)
@@ -53,15 +55,25 @@ def label(
                 sound = (
                     each for each in (caption, *caption.alternatives) if not (each.truncated or repeats(tokenise(each)))
                 )
-                if chosen := next(sound, None):
-                    listed.append(_entry(photo, [str(chosen)], out) | {"model_labelled": True})
-    count = len(listed) - len(dataset.photos)
+                if (chosen := next(sound, None)) and not (engine.unclear and flaw(pixels.read(number, 0))):
+                    listed.append(_entry(replace(photo, captions=(str(chosen),), model_labelled=True), out))
+    if not (count := len(listed) - len(dataset.photos)):
+        raise DataError(
+            "no photo got a caption to train on: each is an unclear view, or its captions repeat themselves"
+        )
+    if count < len(new):
+        log.info("photos left out, as unclear views or for captions that repeat themselves: %d", len(new) - count)
+    inherited = (
+        engine.card.terms and f"Some captions are model-labelled, by an engine with these terms: {engine.card.terms}"
+    )
+    terms = " ".join(filter(None, [dataset.terms, inherited]))
     with replacing(out) as temporary:
         name = f"{dataset.name} and {count:,} model-labelled photos"
-        temporary.write_bytes(msgspec.json.encode({"dataset": name, "images": listed}))
+        temporary.write_bytes(msgspec.json.encode({"dataset": name, "terms": terms, "images": listed}))
     return count
 
 
-def _entry(photo: Photo, captions: Iterable[str], out: Path) -> dict[str, Any]:
+def _entry(photo: Photo, out: Path) -> dict[str, Any]:
     name = os.path.relpath(photo.path.resolve(), out.resolve().parent)
-    return {"filename": name, "split": photo.split, "sentences": [{"raw": caption} for caption in captions]}
+    sentences = [{"raw": caption} for caption in photo.captions]
+    return {"filename": name, "split": photo.split, "sentences": sentences, "model_labelled": photo.model_labelled}

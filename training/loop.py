@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from edgecap.caption import Calibration
 from edgecap.engine import EncoderGraph
-from edgecap.errors import SettingError, TrainingError
+from edgecap.errors import TrainingError
 from edgecap.search import Hypothesis, Search, hypotheses
 from edgecap.training.batches import Batcher, Plan
 from edgecap.training.calibration import agreement, calibrate
@@ -85,10 +85,6 @@ class Trainer:
         self._captions = encode_captions([*data.training, *data.validation], decoder.vocabulary, config.words)
         fresh = not data.fine_tuning  # a trained decoder keeps what it made of its own, larger data set
         labels = decoder.label_photos(self._captions[: len(data.training)], config.seed) if fresh else None
-        if labels is not None and data.sentences:
-            raise SettingError(
-                f"{config.architecture} learns a label for each photo, so it cannot learn from sentences"
-            )
         self._sentences = encode_captions(data.sentences, decoder.vocabulary, config.words)
         self._batcher = Batcher(self._captions, decoder.vocabulary.end, config.words.max_words, labels, self._sentences)
         self._objective = _Objective(decoder, encoder if isinstance(encoder, Encoder) else None, config)

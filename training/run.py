@@ -106,10 +106,12 @@ def train(
         else:
             store, width = regions, regions.width
         decoder = _decoder(settled, engine, [*training, *texts], width, kind)
+        if texts and type(decoder).label_photos is not Decoder.label_photos:
+            raise SettingError(f"{decoder.architecture} learns a label for each photo, so it takes no --sentences")
         if check is not None:
             check(decoder)
         settled = replace(settled, model=model_table(to_builtins(decoder.settings)))  # a later default cannot change it
-        card = _card(settled, dataset, encoder, engine)
+        card = _card(settled, dataset, len(texts), encoder, engine)
         unclear = unclear_sentence(settled.words.unclear, training, encoder.spec.preprocessing) if encoder else ""
         begun = engine.checksum if engine else ""
         setup = Setup(settled, source, begun, width, decoder.vocabulary, seen, card, unclear, texts_digest)
@@ -194,9 +196,14 @@ def _decoder(
     return grow(model_from_engine(engine, kind), vocabulary, **config.model)
 
 
-def _card(config: Config, dataset: Dataset, encoder: Encoder | EncoderGraph | None, engine: Engine | None) -> Card:
+def _card(
+    config: Config, dataset: Dataset, sentences: int, encoder: Encoder | EncoderGraph | None, engine: Engine | None
+) -> Card:
     """Weights that came from elsewhere bring their terms with them."""
-    data, terms = [config.card.data or dataset.name], [config.card.terms]
+    data, terms = (
+        [config.card.data or dataset.name + f" and {sentences:,} sentences" * bool(sentences)],
+        [config.card.terms, dataset.terms],
+    )
     if engine is not None:
         data.append(engine.card.data and f"Fine-tuned from an engine trained on: {engine.card.data}")
         terms.append(engine.card.terms)

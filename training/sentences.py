@@ -31,6 +31,8 @@ _MIXED = 8  # real photos' distances in one draw, which makes it nearly Gaussian
 
 def read_sentences(path: Path, held_out: Sequence[Photo]) -> list[str]:
     """A file's lines, each once, in an order that their text decides. None is a caption of a `held_out` photo."""
+    if path.suffix.lower() in (".csv", ".json", ".jsonl", ".tsv"):
+        raise DataError(f"{path} is a table, and sentences come as plain text, one a line")
     lines = read_text(path).split("\n")
     if len(lines) > MAX_SENTENCES:
         raise DataError(f"{path} has over {MAX_SENTENCES:,} lines")

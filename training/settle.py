@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from edgecap.engine import Engine
+from edgecap.engine import UNCLEAR, Engine
 from edgecap.errors import SettingError, TrainingError
 from edgecap.limits import MAX_WORDS
 from edgecap.training.checkpoint import Epoch, Source
@@ -40,6 +40,8 @@ def new_config(
     _refuse_contradictions({} if own else given, chosen, source, start)
     if start is not None:
         preset = {**_FINE_TUNING, "architecture": start.architecture, "model": model_table(start.settings)}
+        if start.unclear not in ("", UNCLEAR):
+            preset["words"] = {"unclear": start.unclear}
     else:
         preset = getattr(class_of(own or chosen.architecture), chosen.preset)
     suited = _suited(make_config(preset), photos, source) if chosen.preset == "small" else {}

@@ -6,21 +6,38 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgecap.errors import DataError, FrameError
-from edgecap.sources.folders import photos_in
-from edgecap.training.datasets import Photo, load_dataset
+from edgecap.sources.folders import PHOTO_SUFFIXES, photos_in
+from edgecap.training.datasets import Dataset, Photo, load_dataset, require_readable
 from edgecap.training.datasets.layouts import is_data_set
+from edgecap.training.features import photo_digests
 
 
-def gather_photos(sources: Iterable[str | os.PathLike[str]]) -> list[Photo]:
-    """Every photo in and below each folder, once. A data set gives only its training photos: the rest stay unseen."""
-    photos: dict[Path, Photo] = {}
+def gather_photos(sources: Iterable[str | os.PathLike[str]]) -> dict[str, Photo]:
+    """Each photo that is named, in or below a folder, or in a data set, by its digest.
+
+    A data set's validation and test photos stay unseen, even if one of the folders holds them too.
+    """
+    found: list[Photo] = []
     for source in map(Path, sources):
-        found = (
-            _in_folder(source) if source.is_dir() and not is_data_set(source) else load_dataset(source).split("train")
-        )
-        for photo in found:
-            photos.setdefault(photo.path.resolve(), photo)
-    return list(photos.values())
+        if source.suffix.lower() in PHOTO_SUFFIXES and not source.is_dir():
+            found.append(_bare(source))
+        elif dataset := _data_set(source):
+            found += [photo for photo in dataset.photos if photo.split == "train" or photo.path.is_file()]
+        else:
+            found += _in_folder(source)
+    require_readable(found)
+    digests = list(zip(photo_digests(found), found, strict=True))
+    unseen = {digest for digest, photo in digests if photo.split != "train"}
+    return {digest: photo for digest, photo in digests if digest not in unseen}
+
+
+def _data_set(source: Path) -> Dataset | None:
+    try:
+        return load_dataset(source)
+    except DataError:
+        if source.is_dir() and not is_data_set(source):  # it has no captions, or a table of something else
+            return None
+        raise
 
 
 def _in_folder(folder: Path) -> list[Photo]:
@@ -28,7 +45,11 @@ def _in_folder(folder: Path) -> list[Photo]:
     for path in photos_in(os.fspath(folder), Counter()):
         if isinstance(path, FrameError):
             raise DataError(str(path))
-        photos.append(Photo(path, Path(path), (), "train"))
+        photos.append(_bare(Path(path)))
     if not photos:
         raise DataError(f"{folder} holds no photos")
     return photos
+
+
+def _bare(path: Path) -> Photo:
+    return Photo(path.name, path, (), "train")

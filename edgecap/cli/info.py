@@ -8,7 +8,7 @@ import msgspec
 
 import edgecap
 from edgecap.captioner import Captioner
-from edgecap.engine import DEFAULT_ENGINE, AnyEngine, MethodEngine, engine_path
+from edgecap.engine import DEFAULT_ENGINE, AnyEngine, MethodEngine, engine_path, load_any_engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,20 +25,29 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _facts(name: str, device: int) -> dict[str, Any]:
-    with Captioner(name, device=device, build=False) as captioner:
-        engine, path = captioner.engine, engine_path(name)
-        spec = engine.encoder and engine.encoder.spec
+    engine, path = load_any_engine(name), engine_path(name)
+    spec = engine.encoder and engine.encoder.spec
+    return {
+        "edgecap": edgecap.__version__,
+        "engine": str(path),
+        "bytes": path.stat().st_size,
+        "checksum": engine.checksum,
+        **_model(engine),
+        "encoder": spec and {"name": spec.name, "side": spec.preprocessing.side, "regions": spec.regions},
+        "encoder_weights": spec and (f"{spec.hub.repository}@{spec.hub.revision}" if spec.hub else "in the engine"),
+        "unclear": engine.unclear,
+        **msgspec.to_builtins(engine.card),
+        "code_licence": "Apache-2.0, which does not cover the weights: their terms are above",
+        **_running(engine, device),
+    }
+
+
+def _running(engine: AnyEngine, device: int) -> dict[str, Any]:
+    """Nothing is downloaded for this: people read the terms to decide whether to."""
+    if engine.encoder and engine.encoder.spec.hub and not engine.encoder.spec.hub.is_here():
+        return {"backend": "not tried, since the encoder's weights come with the first caption", "passed_over": {}}
+    with Captioner(engine, device=device, build=False) as captioner:
         return {
-            "edgecap": edgecap.__version__,
-            "engine": str(path),
-            "bytes": path.stat().st_size,
-            "checksum": engine.checksum,
-            **_model(engine),
-            "encoder": spec and {"name": spec.name, "side": spec.preprocessing.side, "regions": spec.regions},
-            "encoder_weights": spec and (f"{spec.hub.repository}@{spec.hub.revision}" if spec.hub else "in the engine"),
-            "unclear": engine.unclear,
-            **msgspec.to_builtins(engine.card),
-            "code_licence": "Apache-2.0, which does not cover the weights: their terms are above",
             "backend": captioner.backend,
             "decoder_runs_on": captioner.decoder_description,
             "encoder_runs_on": captioner.encoder_description,

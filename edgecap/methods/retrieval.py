@@ -75,7 +75,8 @@ class Retrieval(Method):
         ranked: dict[str, Candidate] = {}
         for place in np.argsort(-agreement, kind="stable").tolist():
             share = float(np.clip(agreement[place], 1e-6, 1))
-            ranked.setdefault(sentences[place], Candidate(sentences[place], float(np.log(share)), share))
+            confidence = share * float(np.clip(cosines[0], 0, 1))  # far neighbours can agree too
+            ranked.setdefault(sentences[place], Candidate(sentences[place], float(np.log(share)), confidence))
         return list(ranked.values())[: rules.most]
 
     def summary(self) -> dict[str, Any]:
@@ -87,12 +88,14 @@ class Retrieval(Method):
         words = [tokenise(sentence) for sentence in sentences]
         total = np.zeros((len(words), len(words)), np.float32)
         for order in (1, 2):
-            grams = [[tuple(each[at : at + order]) for at in range(len(each) - order + 1)] for each in words]
+            grams = [[tuple(each[at : at + order]) for at in range(max(1, len(each) - order + 1))] for each in words]
             columns = {gram: column for column, gram in enumerate(dict.fromkeys(g for each in grams for g in each))}
             counts = np.zeros((len(words), len(columns)), np.float32)
             for row, each in enumerate(grams):
                 np.add.at(counts[row], [columns[gram] for gram in each], 1)
-            vectors = _unit(counts * [max(self._rarity.get(word, 1.0) for word in gram) for gram in columns])
+            vectors = _unit(
+                counts * [max((self._rarity.get(word, 1.0) for word in gram), default=0) for gram in columns]
+            )
             total += vectors @ vectors.T / 2
         return total
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,9 @@ from edgecap.caption import Calibration
 from edgecap.frames import Preprocessing
 from edgecap.training.calibration import agreement, calibrate
 from edgecap.training.datasets import Photo
+from edgecap.training.settle import new_config
 from edgecap.training.unclear import unclear_sentence
+from support.engines import tiny_engine
 from support.training import walls
 
 
@@ -43,3 +47,8 @@ def test_a_new_engine_calls_views_unclear_in_its_language_unless_they_are_its_su
     assert unclear_sentence(True, walls(tmp_path).photos, preprocessing) == ""
     assert unclear_sentence("vue floue", english, preprocessing) == "vue floue"
     assert unclear_sentence(False, english, preprocessing) == ""
+
+
+def test_fine_tuning_keeps_an_engines_own_sentence(tmp_path):
+    start = replace(tiny_engine(), unclear="kein Bild")
+    assert new_config({}, walls(tmp_path).photos, "engine", start).words.unclear == "kein Bild"

@@ -1,7 +1,7 @@
 """From a large encoder and unlabelled photos to a small engine."""
 
-import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -9,14 +9,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecap import Captioner
+from edgecap import Caption, Captioner
 from edgecap.cli import main
 from edgecap.errors import DataError, TrainingError
 from edgecap.export import build_engine
 from edgecap.training import distil, train
+from edgecap.training.checkpoint import load_checkpoint
 from edgecap.training.datasets import load_dataset
 from edgecap.training.depthwise import freeze_depthwise
+from edgecap.training.labelling import label
 from edgecap.training.unlabelled import gather_photos
+from edgecap.view import LEAST_SIDE
+from support.engines import png, tiny_engine, views
 from support.training import COLOURS, tiny, walls
 
 
@@ -78,8 +82,10 @@ def test_a_resumed_distillation_ends_as_an_unbroken_one(siglip, tmp_path, monkey
 def test_a_data_set_lends_only_its_training_photos(tmp_path):
     dataset = walls(tmp_path)
     expected = [photo.path for photo in dataset.split("train")]
-    for source in tmp_path / "dataset.json", tmp_path:
-        assert [photo.path for photo in gather_photos([source, source])] == expected
+    for sources in [tmp_path], [tmp_path / "images", tmp_path / "dataset.json"], expected:
+        assert {photo.path for photo in gather_photos(sources).values()} == set(expected)
+    (tmp_path / "dataset.json").rename(tmp_path / "labels.json")
+    assert len(gather_photos([tmp_path])) == len(expected)
     (tmp_path / "empty").mkdir()
     with pytest.raises(DataError, match="holds no photos"):
         gather_photos([tmp_path / "empty"])
@@ -106,7 +112,20 @@ def test_labelling_adds_training_photos_but_no_copy_of_a_validation_photo(siglip
     assert [(photo.path.name, photo.split) for photo in added] == [(f"wall{n}.png", "train") for n in range(24, 32)]
     assert all(colour in photo.captions[0] for colour, photo in zip([*COLOURS] * 2, added, strict=True))
     assert all(photo.path.exists() for photo in both.photos)
-    assert sum("model_labelled" in each for each in json.loads(out.read_text())["images"]) == 8
+    assert [photo.model_labelled for photo in both.photos] == [False] * 24 + [True] * 8
+    train(out, tmp_path / "student", tiny())
+    assert "someone/tiny-siglip" in load_checkpoint(tmp_path / "student").card.terms
     assert "8 model-labelled" in both.name
     assert main(command) == 1
     assert "--force" in capsys.readouterr().err
+
+
+def test_an_unclear_view_is_not_labelled(tmp_path):
+    dataset, engine = walls(tmp_path), replace(tiny_engine(side=LEAST_SIDE), unclear="unclear")
+    (tmp_path / "new").mkdir()
+    for flaw, frame in views().items():
+        (tmp_path / f"new/{flaw}.png").write_bytes(png(frame))
+    with pytest.MonkeyPatch.context() as patch:  # a random decoder neither ends nor keeps from repeating
+        patch.setattr(Captioner, "decode", lambda *_: Caption("a thing"))
+        assert label([tmp_path / "new"], dataset, engine, tmp_path / "both.json") == 1
+    assert load_dataset(tmp_path / "both.json").photos[-1].path.name == "None.png"

@@ -51,6 +51,12 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
         sentences_in(tmp_path, content)
 
 
+def test_a_table_is_not_taken_for_sentences(tmp_path):
+    walls(tmp_path)
+    with pytest.raises(DataError, match="is a table"):
+        read_sentences(tmp_path / "dataset.json", [])
+
+
 def test_imagined_features_have_the_mean_and_spread_of_real_photos_of_that_sentence(monkeypatch):
     def colour_vectors(sentences, *_):
         return torch.tensor([[float(colour in sentence) for colour in COLOURS] for sentence in sentences])

@@ -13,6 +13,7 @@ from transformers import SiglipVisionModel
 
 from edgecap import Captioner
 from edgecap.backends.tensorrt.precision import retyped, whole
+from edgecap.cli import main
 from edgecap.engine import check_picture, load_engine
 from edgecap.errors import BackendError, EngineError, SettingError
 from edgecap.export import export
@@ -89,12 +90,15 @@ def test_wrong_weights_are_refused_with_their_cause(trained, _siglip_folder, tmp
         Captioner("nano", weights=tmp_path)
 
 
-def test_weights_in_the_hubs_cache_need_no_network(trained, _siglip_folder, tmp_path, monkeypatch):
+def test_weights_in_the_hubs_cache_need_no_network(trained, _siglip_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     folder, dataset = trained
     with pytest.raises(EngineError, match=r"cannot download someone/tiny-siglip.*EDGECAP_WEIGHTS"):
         Captioner(folder / "walls.edgecap")
+    assert main(["info", str(folder / "walls.edgecap")]) == 0
+    assert "licence: see its page" in capsys.readouterr().out
+    monkeypatch.delattr("huggingface_hub.file_download.build_hf_headers")  # which calls the hub
     shutil.copytree(_siglip_folder, tmp_path / "models--someone--tiny-siglip/snapshots" / NAME.partition("@")[2])
     assert "red" in Captioner(folder / "walls.edgecap").caption(dataset.photos[0].path)
 

@@ -26,6 +26,7 @@ class _Image(Struct, gc=False):
     imgid: int | str | None = None
     sentences: tuple[_Sentence | str, ...] = ()
     split: str | None = None
+    model_labelled: bool = False  # ours
     file_name: str = ""
     id: int | str | None = None
 
@@ -39,12 +40,13 @@ class _Document(Struct):
     images: list[_Image]
     annotations: list[_Annotation] | None = None
     dataset: str | None = None
+    terms: str = ""  # ours
 
 
-def read_annotations(path: Path) -> tuple[str | None, Iterator[Entry]]:
-    """The data set's name, if it gives one, and its entries."""
+def read_annotations(path: Path) -> tuple[str | None, str, Iterator[Entry]]:
+    """The data set's name and terms, if it gives them, and its entries."""
     document = parse_json(read_text(path), _Document, str(path), "a data set in Karpathy's or COCO's format")
-    return document.dataset, _entries(document, path)
+    return document.dataset, document.terms, _entries(document, path)
 
 
 def _entries(document: _Document, path: Path) -> Iterator[Entry]:
@@ -67,6 +69,7 @@ def _entries(document: _Document, path: Path) -> Iterator[Entry]:
             [*(_text(sentence, where) for sentence in image.sentences), *annotated.get(str(image.id), ())],
             next((given for given in (image.cocoid, image.id, image.imgid) if given is not None), None),
             split_named(image.split, where),
+            image.model_labelled,
         )
 
 

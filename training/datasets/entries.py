@@ -32,6 +32,7 @@ class Entry:
     captions: list[str]
     id: int | str | None = None
     split: Split | None = None
+    model_labelled: bool = False
 
 
 def split_named(name: str | None, where: str) -> Split | None:

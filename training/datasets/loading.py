@@ -18,10 +18,10 @@ def load_dataset(path: str | Path, images: str | Path | None = None) -> Dataset:
     """
     path = Path(path)
     sources = caption_files(path) if path.is_dir() else {path: None}
-    name, seeded = None, False
+    name, terms, seeded = None, "", False
     located: list[tuple[Entry, Path, str]] = []
     for source, split in sources.items():
-        name, entries = _read(source, split)
+        name, terms, entries = _read(source, split)
         if seeded := not any(entry.split for entry in entries):
             draw_splits(entries, ("val", "test"))
         elif split == "train" and "val" not in sources.values() and all(entry.split == split for entry in entries):
@@ -36,19 +36,21 @@ def load_dataset(path: str | Path, images: str | Path | None = None) -> Dataset:
     for entry, file, own_name in located:
         if not entry.split:
             raise DataError(f"{entry.where}: {entry.file} has no split, though other photos have one")
-        photo = Photo(own_name if entry.id is None else entry.id, file, tuple(entry.captions), entry.split)
+        photo = Photo(
+            own_name if entry.id is None else entry.id, file, tuple(entry.captions), entry.split, entry.model_labelled
+        )
         for key in (file, str(photo.id)):
             if (owner := owners.setdefault(key, entry)) is not entry:
                 raise DataError(f"{entry.where}: {key} is the {'file' if key is file else 'id'} at {owner.where} too")
         photos.append(photo)
-    return Dataset(name or next(iter(sources)).absolute().parent.name or path.stem, photos, seeded)
+    return Dataset(name or next(iter(sources)).absolute().parent.name or path.stem, photos, seeded, terms)
 
 
-def _read(source: Path, split: Split | None) -> tuple[str | None, list[Entry]]:
-    """The name that a file gives its data set, and an entry for each photo. `split` is what the file's name says."""
-    name, kind = None, source.suffix.lower()
+def _read(source: Path, split: Split | None) -> tuple[str | None, str, list[Entry]]:
+    """The name and terms that a file gives its data set, and an entry for each photo. `split` is from its name."""
+    name, terms, kind = None, "", source.suffix.lower()
     if kind == ".json":
-        name, rows = read_annotations(source)
+        name, terms, rows = read_annotations(source)
     else:
         rows = read_json_lines(source) if kind == ".jsonl" else read_table(source)
     entries = merge(rows)
@@ -56,4 +58,4 @@ def _read(source: Path, split: Split | None) -> tuple[str | None, list[Entry]]:
         raise DataError(f"{source} lists no photos")
     for entry in entries:
         entry.split = entry.split or split
-    return name, entries if any(entry.split for entry in entries) else apply_split_lists(entries, source.parent)
+    return name, terms, entries if any(entry.split for entry in entries) else apply_split_lists(entries, source.parent)

@@ -26,6 +26,7 @@ class Photo:
     path: Path
     captions: tuple[str, ...]  # as written, on one line each
     split: Split
+    model_labelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Dataset:
     name: str
     photos: Sequence[Photo]
     seeded: bool = False  # whether edgecap drew the splits, since the files had none
+    terms: str = ""  # what its file says of them, for the card of whatever is trained on it
 
     @property
     def splits(self) -> list[Split]:

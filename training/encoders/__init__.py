@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from edgecap.errors import SettingError
-from edgecap.hub import HubWeights, download
+from edgecap.hub import HubWeights, download, is_commit
 from edgecap.training.config import EncoderConfig
 from edgecap.training.encoders.base import Encoder
 
@@ -32,6 +32,8 @@ def create_encoder(config: EncoderConfig, download: bool = True, described_in: P
     if kind not in _HUB_ENCODERS:
         kinds = " or ".join(_HUB_ENCODERS)
         raise SettingError(f"{hub.repository} is no {kinds} model; a timm model's name is hf-hub:{hub.repository}")
+    if hub.repository in _TESTED_REVISIONS and kind not in hub.repository:
+        raise SettingError(f"the folder of EDGECAP_WEIGHTS holds a {kind} model, and not {hub.repository}")
     if config.tuned_blocks or not config.pretrained:
         raise SettingError(f"{hub.repository} stays as published, so it takes neither tuned_blocks nor pretrained")
     encoder: Encoder = getattr(import_module(f"{__name__}.{kind}"), _HUB_ENCODERS[kind])(config, hub)
@@ -45,7 +47,7 @@ def hub_weights(name: str) -> HubWeights | None:
     if Path(name).is_dir():
         raise SettingError(f"to take an encoder from the folder {name!r}, write local-dir:{name}")
     repository, revision = match[1], match[2] or _TESTED_REVISIONS.get(match[1])
-    if not re.fullmatch("[0-9a-f]{40}", revision or ""):
+    if not is_commit(revision):
         revision = download(repository, revision, "config.json").parent.name
     try:
         return msgspec.convert({"repository": repository, "revision": revision}, HubWeights)

@@ -43,7 +43,8 @@ class SiglipEncoder(Encoder):
             raise SettingError(f"{hub.repository} gives {len(shares)} regions, over {MAX_REGIONS}; set encoder.grid")
         self.register_buffer("windows", (shares == 0) * _UNSEEN, persistent=False)  # [regions, patches]
         self.spec = EncoderSpec(hub.repository, Preprocessing(side), len(shares), hub)
-        self.terms = f"The encoder is {hub.repository}, unchanged, from the Hugging Face hub (licence: Apache-2.0)."
+        licence = "Apache-2.0" if hub.repository.startswith("google/siglip-") else "see its page there"
+        self.terms = f"The encoder is {hub.repository}, unchanged, from the Hugging Face hub (licence: {licence})."
 
     def forward(self, pixels: Tensor) -> Tensor:
         model = self.model
