@@ -242,7 +242,7 @@ def load_any_engine(engine: str | os.PathLike[str]) -> AnyEngine:
     """Read and validate an engine, given its path or an embedded engine's name."""
     try:
         tensors = read_tensors(engine_path(engine))
-        loaded = _decoder_engine(tensors) if "check/words" in tensors else _method_engine(tensors)
+        loaded = _decoder_engine(tensors) if _under("weight/", tensors) else _method_engine(tensors)
         # Run folders keep the checksum and a copy, so neither may depend on how a later release writes the header.
         vars(loaded).update(checksum=tensors["checksum"].tobytes().hex(), _header=tensors["header"].tobytes())
         return loaded

@@ -57,7 +57,9 @@ class Imagination:
         from edgecap.training.sentence_vectors import estimate_vectors, read_vectors  # scikit-learn is slow to import
 
         self._shape = store.read(0, 0).shape
-        pairs = [(number, caption) for number, photo in enumerate(photos) for caption in photo.captions]
+        # A model's captions follow from the features, so they would make the map look better than it is.
+        people = [(number, photo) for number, photo in enumerate(photos) if not photo.model_labelled]
+        pairs = [(number, caption) for number, photo in people or enumerate(photos) for caption in photo.captions]
         pairs = pairs[:: -(-len(pairs) // min(_MOST_PAIRS, _MOST_NUMBERS // store.read(0, 0).size))]
         captions, read, unread = [caption for _, caption in pairs], sentences[: config.read], sentences[config.read :]
         said, vectors = (read_vectors(each, config.reader, workers) for each in (captions, read))

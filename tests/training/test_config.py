@@ -68,7 +68,7 @@ def test_bad_setting_is_named(given, problem):
 
 
 def test_recipes_are_valid_and_broken_toml_is_named(tmp_path):
-    assert make_config(read_settings(Path(__file__).parents[2] / "recipes/nano.toml")).encoder.tuned_blocks
+    assert make_config(read_settings(Path(__file__).parents[2] / "recipes/nano.toml")).encoder.overview
     (tmp_path / "c.toml").write_text("batch =")
     with pytest.raises(SettingError, match=r"cannot read .*c\.toml"):
         read_settings(tmp_path / "c.toml")
