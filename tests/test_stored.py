@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from edgecap import Captioner
+from edgecap.caption import Calibration
+from edgecap.engine import load_any_engine, load_engine
 from edgecap.export import build_engine
+from edgecap.methods import Rules
 from edgecap.training import model_from_engine
 from support.training import COLOURS
 
@@ -26,3 +29,15 @@ def test_a_stored_run_still_exports_what_it_learned(run):
     captioner = Captioner(build_engine(run, "fp32"), backend="cpu")
     for number, colour in enumerate(COLOURS):
         assert colour in captioner.decode(3 * np.eye(8)[[number] * 10]).split()
+
+
+def test_format_2_keeps_what_it_added():
+    engine = load_engine(STORED / "format-2/updown.edgecap")
+    assert (engine.unclear, engine.calibration) == ("nothing to see", Calibration(0.2, 1.5))
+    gallery = Captioner(STORED / "format-2/methods/retrieval.edgecap", backend="cpu")
+    for colour, pixel in COLOURS.items():
+        assert colour in gallery.caption(np.full((40, 56, 3), pixel, np.uint8)).split()
+    templates = load_any_engine(STORED / "format-2/methods/templates.edgecap")
+    assert templates.encoder.spec.hub.repository == "facebook/detr-resnet-50"
+    nothing = np.zeros((templates.encoder.spec.regions, templates.width), np.float32)
+    assert "no one" in templates.method.describe(nothing, None, Rules())[0].sentence
