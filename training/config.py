@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,6 +15,7 @@ from edgecap.limits import MAX_BEAM, MAX_ENCODER_SIDE, MAX_REGIONS, MAX_WORDS
 
 SIGLIP = "google/siglip-base-patch16-224"
 
+Location = str | os.PathLike[str]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -160,9 +161,17 @@ def make_table(kind: type[_Table], *layers: Mapping[str, Any]) -> _Table:
         raise SettingError(f"training settings: {error}") from None
 
 
-def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_settings(path: Location) -> dict[str, Any]:
     """The tables of a TOML file."""
     try:
         return msgspec.toml.decode(Path(path).read_text("utf-8-sig"))
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise SettingError(f"cannot read {os.fspath(path)!r}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def given_settings(
+    config: Mapping[str, Any] | Location | None, options: Iterable[tuple[object, Mapping[str, Any]]] = ()
+) -> dict[str, Any]:
+    """Nested tables or a TOML file's, under the table of each (value, table) option whose value is not None."""
+    tables = read_settings(config) if isinstance(config, str | os.PathLike) else config or {}
+    return merge(tables, *(table for value, table in options if value is not None))

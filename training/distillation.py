@@ -20,7 +20,7 @@ from edgecap.errors import DataError, SettingError, TrainingError
 from edgecap.frames import Preprocessing
 from edgecap.hub import WEIGHTS_FILE
 from edgecap.training.checkpoint import RunFolder, restore
-from edgecap.training.config import SIGLIP, Distillation, make_table, read_settings
+from edgecap.training.config import SIGLIP, Distillation, Location, given_settings, make_table
 from edgecap.training.datasets import Photo
 from edgecap.training.depthwise import freeze_depthwise
 from edgecap.training.encoders import create_encoder
@@ -30,8 +30,6 @@ from edgecap.training.optimiser import Optimiser
 from edgecap.training.reports import tell
 from edgecap.training.unlabelled import gather_photos
 from edgecap.training.workers import Workers, joining
-
-Location = str | os.PathLike[str]
 
 _DEFAULTS = {
     "weight_decay": 0.05,
@@ -44,7 +42,7 @@ _FEWEST_PHOTOS = 10
 _MOST_HELD_OUT = 500
 _KEPT_BYTES = 8 << 30  # of decoded photos, or a third of the memory: decoding takes a quarter of a step on a CPU
 _SMALLEST_CROP = 0.45  # of the area. The teacher saw the whole photo, so a crop must keep most of its subject
-_FIRST_SIDE = 0.6  # of the last. Early epochs learn as much from small pictures, in a third of the time
+_FIRST_SIDE = 0.6  # of the last. Early epochs train on small pictures, which cost less
 
 
 def distil(
@@ -62,7 +60,7 @@ def distil(
         config: Settings in the names of `edgecap.training.config.Distillation`, as nested tables or as a TOML file.
         resume: Go on after the last whole epoch in `out`, or begin if there is none.
     """
-    given = read_settings(config) if isinstance(config, str | os.PathLike) else config or {}
+    given = given_settings(config)
     settings, folder = make_table(Distillation, _DEFAULTS, given), RunFolder(Path(out))
     if not (settings.encoder.tuned_blocks and settings.schedule.epochs):
         raise SettingError("distilling needs encoder.tuned_blocks and schedule.epochs to be at least 1")

@@ -1,7 +1,6 @@
 """`train`: from a data set to a run folder."""
 
 import hashlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from edgecap.engine import Card, EncoderGraph, Engine, load_engine
 from edgecap.errors import DataError, SettingError, TrainingError
 from edgecap.training.checkpoint import Epoch, RunFolder, Setup, Source
-from edgecap.training.config import Config, merge, read_settings
+from edgecap.training.config import Config, Location, given_settings, merge
 from edgecap.training.datasets import Dataset, Photo, load_dataset, require_readable
 from edgecap.training.encoders import Encoder, create_encoder, pinned
 from edgecap.training.features import Pixels, Store, photo_digests
@@ -30,8 +29,6 @@ from edgecap.training.settle import model_table, new_config, resumed_config
 from edgecap.training.unclear import unclear_sentence
 from edgecap.training.words import build_vocabulary, count_words, grow
 from edgecap.training.workers import Workers, joining
-
-Location = str | os.PathLike[str]
 
 
 def train(
@@ -61,7 +58,7 @@ def train(
         own: A decoder of your own, as "FILE.py:CLASS". The file is run, and the run keeps a copy.
         check: Called with the decoder before the first step, such as `edgecap.export.require_compilable`.
     """
-    given = read_settings(config) if isinstance(config, str | os.PathLike) else config or {}
+    given = given_settings(config)
     if isinstance(table := given.get("encoder"), Mapping) and isinstance(table.get("name"), str):
         given = merge(given, {"encoder": {"name": pinned(table["name"])}})
     kind = None if own is None else load_decoder(own)

@@ -6,6 +6,7 @@ a fresh draw of that distance: all that a photo holds and its caption leaves out
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +61,7 @@ class Imagination:
         # A model's captions follow from the features, so they would make the map look better than it is.
         people = [(number, photo) for number, photo in enumerate(photos) if not photo.model_labelled]
         pairs = [(number, caption) for number, photo in people or enumerate(photos) for caption in photo.captions]
-        pairs = pairs[:: -(-len(pairs) // min(_MOST_PAIRS, _MOST_NUMBERS // store.read(0, 0).size))]
+        pairs = pairs[:: -(-len(pairs) // min(_MOST_PAIRS, _MOST_NUMBERS // math.prod(self._shape)))]
         captions, read, unread = [caption for _, caption in pairs], sentences[: config.read], sentences[config.read :]
         said, vectors = (read_vectors(each, config.reader, workers) for each in (captions, read))
         if unread:

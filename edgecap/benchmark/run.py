@@ -114,10 +114,9 @@ def _start_backends(
 
 
 def _features(captioner: Captioner, plan: Plan) -> list[Floats]:
-    graph, encoder = captioner.engine.encoder, captioner.encoder
-    if graph is None or encoder is None:
+    if captioner.engine.encoder is None:
         return [random_features(plan.regions, captioner.engine.width, seed) for seed in range(INPUTS)]
-    return [np.array(encoder.encode(graph.spec.preprocessing.pixels(frame))) for frame in plan.frames]
+    return [captioner.encode(frame) for frame in plan.frames]
 
 
 def _build_peers(

@@ -24,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Fails if there is a GPU and nothing could be built for it. Having none is a failure only for a named back end."""
     engine = load_any_engine(arguments.name or arguments.engine)
-    rules = {beam: {"beam": beam, "min_words": 1, "max_words": None, "banned": ()} for beam in arguments.beam}
-    for beam, opener in [(beam, opener_of(engine, rules[beam], arguments.device, default_threads())) for beam in rules]:
+    rules, threads = {"min_words": 1, "max_words": None, "banned": ()}, default_threads()
+    openers = {beam: opener_of(engine, {"beam": beam, **rules}, arguments.device, threads) for beam in arguments.beam}
+    for beam, opener in openers.items():
         with policy("fill"):
             choice = opener(arguments.backend)
             with closing(choice.pipeline) as pipeline:

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with requiring("train"):
-        from edgecap.training.config import merge, read_settings
+        from edgecap.training.config import given_settings
         from edgecap.training.distillation import distil
         from edgecap.training.workers import keep_freed_memory
 
@@ -30,8 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         (arguments.teacher, {"teacher": {"name": arguments.teacher}}),
         (arguments.epochs, {"schedule": {"epochs": arguments.epochs}}),
     ]
-    in_file = read_settings(arguments.config) if arguments.config else {}
-    settings = merge(in_file, *(setting for value, setting in options if value is not None))
+    settings = given_settings(arguments.config or None, options)
     cosine = distil(arguments.photos, arguments.out, settings, resume=arguments.resume)
     print(f"cosine with the teacher on held-out photos: {cosine:.3f}", flush=True)
     encoder = shlex.quote(f"local-dir:{arguments.out}")

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     with requiring("train"):
         from edgecap.export import require_compilable
         from edgecap.training.checkpoint import best_of
-        from edgecap.training.config import merge, read_settings
+        from edgecap.training.config import given_settings
         from edgecap.training.models.own import names_file
         from edgecap.training.run import train
         from edgecap.training.workers import keep_freed_memory
@@ -48,11 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
         (arguments.epochs, {"cross_entropy": {"epochs": arguments.epochs}}),
         (arguments.seed, {"seed": arguments.seed}),
     ]
-    in_file = read_settings(arguments.config) if arguments.config else {}
     history = train(
         arguments.dataset,
         arguments.out,
-        merge(in_file, *(setting for value, setting in options if value is not None)),
+        given_settings(arguments.config or None, options),
         images=arguments.images,
         features=arguments.features,
         sentences=arguments.sentences,
